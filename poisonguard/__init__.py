@@ -1,0 +1,37 @@
+"""Find poisoned training rows, refit without them, and gate model registration on the result."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from poisonguard.drill import run_drill as run_drill
+    from poisonguard.errors import GateError as GateError
+    from poisonguard.guard import PoisonGuard as PoisonGuard
+    from poisonguard.influence import Influence as Influence
+    from poisonguard.report.policy import Policy as Policy
+    from poisonguard.tracking.audits import log_audit as log_audit
+    from poisonguard.tracking.gate import register_model as register_model
+    from poisonguard.tracking.models import log_model as log_model
+
+# Each name loads on first use, so that `poisonguard --help` waits for no heavy library.
+_HOMES = {
+    "GateError": "errors",
+    "Influence": "influence",
+    "PoisonGuard": "guard",
+    "Policy": "report.policy",
+    "log_audit": "tracking.audits",
+    "log_model": "tracking.models",
+    "register_model": "tracking.gate",
+    "run_drill": "drill",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'poisonguard' has no attribute {name!r}")
+    return getattr(import_module(f"poisonguard.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,126 @@
+"""One audit: rows, schema, fit, influence, findings, refit, report."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from poisonguard.checks import check_samples, check_survivors
+from poisonguard.containers import take
+from poisonguard.dataset import Dataset
+from poisonguard.detection import above_threshold, search
+from poisonguard.findings import Finding, Verdict, count_rows, mask
+from poisonguard.fitting import fit_clone, refit
+from poisonguard.influence import Influence
+from poisonguard.limits import within_limits
+from poisonguard.predictions import distance, output_of, predictions
+from poisonguard.report import Evidence, Report
+from poisonguard.schema import rejected_rows
+from poisonguard.tracking.hooks import History
+
+SHIFT_ROWS = 20_000  # A mean over this many rows is within about 1% of the mean over all.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The guard's parameters, checked and resolved."""
+
+    threshold: float | None
+    refit: bool
+    schema: Any
+    max_removed: float
+    norm: float | None
+    approved_model: str | None
+    seed: int
+    n_jobs: int | None
+    verbose: bool | None
+
+
+def audit(
+    estimator: Any,
+    data: Dataset,
+    settings: Settings,
+    history: History,
+    trusted: Dataset | None,
+    X_deploy: Any,
+) -> tuple[Any, Report]:
+    """The model that should predict, and the report on its training rows."""
+    labels = data.y if is_classifier(estimator) and data.y.ndim == 1 else None
+    excluded = [] if settings.schema is None else rejected_rows(settings.schema, data)
+    excluded += _dropped(history.verdicts, mask(excluded, len(data)))
+    gone = mask(excluded, len(data))
+    check_survivors(labels, gone, settings.schema, data.target_names)
+
+    rows, valid = np.flatnonzero(~gone), data.take(~gone)
+    first = fit_clone(estimator, valid.X, valid.y, valid.sample_weight)
+    check_samples(first, valid, trusted, X_deploy)
+    analysis = Influence(
+        first,
+        valid.X,
+        valid.y,
+        valid.sample_weight,
+        norm=settings.norm,
+        n_jobs=settings.n_jobs,
+        random_state=settings.seed,
+        verbose=settings.verbose,
+    )
+    influence = np.zeros(len(data))
+    influence[rows] = scores = analysis.scores()
+
+    cleared = _cleared(history, len(data))[rows]
+    if settings.threshold is None:
+        found, refits = search(
+            first, valid, scores, cleared, trusted, settings.seed, settings.n_jobs
+        )
+    else:
+        found, refits = above_threshold(first, valid, scores, cleared, settings.threshold)
+    found = [replace(finding, rows=rows[finding.rows]) for finding in found]
+    found, over_limit = within_limits(found, gone, labels, settings.max_removed)
+
+    flagged = mask((finding for finding in found if finding.outcome == "flagged"), len(data))
+    refitting = settings.refit and bool(flagged.any())
+    final = refit(estimator, data, ~(gone | flagged)) if refitting else first
+    last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+    return final, Report(
+        findings=(*sorted(found, key=lambda finding: -(finding.shift or 0.0)), *excluded),
+        influence=influence,
+        output=output_of(first),
+        engine=analysis.engine,
+        estimator=type(last).__name__,
+        threshold=settings.threshold,
+        max_removed=settings.max_removed,
+        digest=data.digest(),
+        trained_on_flagged=bool(flagged.any()) and not refitting,
+        over_limit=over_limit,
+        shift=_shift(first, final, valid, settings) if refitting else 0.0,
+        refits=refits + refitting,
+        schema_checked=settings.schema is not None,
+        n_trusted=0 if trusted is None else len(trusted),
+        verdicts=history.verdicts,
+        approved_model=settings.approved_model,
+        new_rows=history.new_rows,
+        evidence=Evidence(data, rows, analysis, first, final, X_deploy),
+    )
+
+
+def _dropped(verdicts: tuple[Verdict, ...], rejected: np.ndarray) -> list[Finding]:
+    rows = np.flatnonzero(mask((v for v in verdicts if not v.keep), len(rejected)) & ~rejected)
+    reason = f"{count_rows(len(rows))} dropped by an earlier verdict."
+    return [Finding(rows, "verdict", "flagged", reason)] if len(rows) else []
+
+
+def _cleared(history: History, n_rows: int) -> np.ndarray:
+    """Rows that nobody is asked about again: kept by a verdict, or part of the approved data."""
+    cleared = mask((verdict for verdict in history.verdicts if verdict.keep), n_rows)
+    if history.new_rows is not None:
+        cleared |= ~np.isin(np.arange(n_rows), history.new_rows)
+    return cleared
+
+
+def _shift(before: Any, after: Any, data: Dataset, settings: Settings) -> float:
+    order = np.random.default_rng(settings.seed).permutation(len(data))
+    X = take(data.X, np.sort(order[:SHIFT_ROWS]))
+    change = predictions(before, X) - predictions(after, X)
+    return float(distance(change, output_of(before), settings.norm).mean())

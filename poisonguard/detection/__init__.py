@@ -1,0 +1,6 @@
+"""Proposing suspect rows and sets, and judging each by removing it."""
+
+from poisonguard.detection.search import search
+from poisonguard.detection.threshold import above_threshold
+
+__all__ = ["above_threshold", "search"]

@@ -1,0 +1,57 @@
+"""Fitting a fresh copy of the user's estimator, the one way that every refit is made."""
+
+from typing import Any
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from poisonguard.dataset import Dataset
+from poisonguard.errors import RefitError
+
+
+def fit_clone(estimator: Any, X: Any, y: Any, sample_weight: np.ndarray | None = None) -> Any:
+    """A new estimator with the same settings, fitted on these rows."""
+    weights = {} if sample_weight is None else {weight_parameter(estimator): sample_weight}
+    model = clone(estimator)
+    model.fit(X, y, **weights)
+    return model
+
+
+def refit(estimator: Any, data: Dataset, keep: np.ndarray) -> Any:
+    """The estimator fitted on the rows under the mask `keep`. A failure says which rows went."""
+    kept = data.take(keep)
+    try:
+        return fit_clone(estimator, kept.X, kept.y, kept.sample_weight)
+    except (ValueError, ArithmeticError, RuntimeError) as error:
+        gone = np.flatnonzero(~keep)
+        raise RefitError(
+            f"{type(estimator).__name__} could not be refitted without {len(gone):,} of the rows "
+            f"(positions {gone[:5].tolist()}{'...' * (len(gone) > 5)}): {error}"
+        ) from error
+
+
+def weight_parameter(estimator: Any) -> str:
+    """The `fit` keyword that carries row weights to the model, through Pipelines and searches."""
+    if get_config()["enable_metadata_routing"]:
+        return "sample_weight"
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return f"{name}__{weight_parameter(last)}"
+    if hasattr(estimator, "cv") and isinstance(getattr(estimator, "estimator", None), Pipeline):
+        return weight_parameter(estimator.estimator)
+    if isinstance(getattr(estimator, "regressor", None), Pipeline):
+        return weight_parameter(estimator.regressor)
+    return "sample_weight"
+
+
+def seeded(estimator: Any, seed: int) -> Any:
+    """A copy whose unset random states are fixed, so that two fits differ only by their rows."""
+    copy = clone(estimator)
+    unset = [
+        name
+        for name, value in copy.get_params().items()
+        if name.rpartition("__")[2] == "random_state" and value is None
+    ]
+    return copy.set_params(**dict.fromkeys(unset, seed))

@@ -1,0 +1,212 @@
+"""The scikit-learn step."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
+from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from poisonguard.audit import Settings, audit
+from poisonguard.checks import check_classes, check_estimator
+from poisonguard.dataset import Dataset
+from poisonguard.errors import InputError
+from poisonguard.fitting import seeded
+from poisonguard.tracking import hooks
+
+
+def _inner_has(method: str) -> Callable[["PoisonGuard"], bool]:
+    return lambda guard: hasattr(getattr(guard, "estimator_", guard.estimator), method)
+
+
+class PoisonGuard(MetaEstimatorMixin, BaseEstimator):
+    """Fit an estimator, find the training rows that poison it, and refit without them.
+
+    Parameters
+    ----------
+    estimator : classifier or regressor, or a Pipeline that ends in one
+    threshold : "auto" or float
+        "auto" flags rows and sets that shift the predictions and that the rest of the data
+        contradicts. A number flags the rows whose influence exceeds it.
+    refit : bool
+        Whether `estimator_` is fitted again on the cleaned rows.
+    schema : pandera DataFrameSchema or DataFrameModel, optional
+        Rows that fail it are flagged and kept out of every fit.
+    max_removed : float
+        The share of rows that may be flagged. Past it, rows are held and the audit fails.
+    track : "auto" or bool
+        "auto" logs the audit to the active MLflow run if there is one, True requires one, and
+        False never touches MLflow.
+    log_rows : bool
+        False logs positions and hashes in place of row values.
+    approved_model : str, optional
+        The URI of the last approved model. Its cleaned rows become the trusted reference.
+    norm : float, optional
+        The order of the norm between two predictions. By default half the L1 distance for
+        probabilities, and the Euclidean norm otherwise.
+    n_jobs : int, optional
+        Parallel refits, through joblib. The findings do not depend on it.
+    random_state : int or RandomState, optional
+        Seeds the audit, and every `random_state` that the estimator leaves unset.
+    verbose : bool, optional
+        Whether long work shows a progress bar. By default, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    estimator_ : the model that predicts
+    influence_ : (n,) mean shift in the predictions when the row is removed
+    flagged_ : (n,) bool, the rows left out of the cleaned data
+    held_ : (n,) bool, suspicious rows that stay in until a person decides
+    report_ : the findings, with `passed` and `reasons`
+    """
+
+    # With metadata routing on, these reach `fit` without a `set_fit_request` call.
+    __metadata_request__fit = dict.fromkeys(
+        ["sample_weight", "provenance", "X_trusted", "y_trusted", "X_deploy", "row_ids"], True
+    )
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        threshold: float | str = "auto",
+        refit: bool = True,
+        schema: Any = None,
+        max_removed: float = 0.2,
+        track: bool | str = "auto",
+        log_rows: bool = True,
+        approved_model: str | None = None,
+        norm: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.threshold = threshold
+        self.refit = refit
+        self.schema = schema
+        self.max_removed = max_removed
+        self.track = track
+        self.log_rows = log_rows
+        self.approved_model = approved_model
+        self.norm = norm
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        provenance: Any = None,
+        X_trusted: Any = None,
+        y_trusted: Any = None,
+        X_deploy: Any = None,
+        row_ids: Any = None,
+    ) -> Self:
+        """Audit the rows, fit on the cleaned ones, and log the audit to the active MLflow run.
+
+        `provenance` is a Series or frame of each row's source or time; the model never sees it.
+        `X_trusted` and `y_trusted` are rows known to be right. `X_deploy` is an unlabelled sample
+        from where the model will be used, for the report. `row_ids` identify rows across fits
+        where earlier Pipeline steps change their values.
+        """
+        settings = self._settings()
+        data = Dataset.of(X, y, sample_weight, provenance, row_ids)
+        if is_classifier(self.estimator):
+            check_classes(data.y)
+        if (X_trusted is None) != (y_trusted is None):
+            raise InputError("Pass X_trusted and y_trusted together.")
+        trusted = None if X_trusted is None else Dataset.of(X_trusted, y_trusted)
+        history = hooks.recall(self, data)
+        with hooks.autolog_paused():
+            self.estimator_, self.report_ = audit(
+                seeded(self.estimator, settings.seed),
+                data,
+                settings,
+                history,
+                history.approved if trusted is None else trusted,
+                X_deploy,
+            )
+        self.influence_ = self.report_.influence
+        self.flagged_, self.held_ = self.report_.flagged, self.report_.held
+        hooks.record(self)
+        return self
+
+    def predict(self, X: Any, **params: Any) -> Any:
+        return self._model.predict(X, **params)
+
+    @available_if(_inner_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Any:
+        return self._model.predict_proba(X)
+
+    @available_if(_inner_has("predict_log_proba"))
+    def predict_log_proba(self, X: Any) -> Any:
+        return self._model.predict_log_proba(X)
+
+    @available_if(_inner_has("decision_function"))
+    def decision_function(self, X: Any) -> Any:
+        return self._model.decision_function(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self._model.score(X, y, **weights)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._model.classes_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._model.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self._model.feature_names_in_
+
+    @property
+    def _model(self) -> Any:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self.estimator_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "estimator_" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inner = deepcopy(get_tags(self.estimator))
+        tags.estimator_type = inner.estimator_type
+        tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
+        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        tags.target_tags.required = True
+        return tags
+
+    def _settings(self) -> Settings:
+        check_estimator(self.estimator)
+        if self.threshold != "auto" and not _between(self.threshold, 0, np.inf):
+            raise InputError(f"threshold must be 'auto' or a number >= 0, got {self.threshold!r}.")
+        if not _between(self.max_removed, 0, 1):
+            raise InputError(f"max_removed must be a share from 0 to 1, got {self.max_removed!r}.")
+        if self.track not in ("auto", True, False):
+            raise InputError(f"track must be 'auto', True or False, got {self.track!r}.")
+        return Settings(
+            threshold=None if self.threshold == "auto" else float(self.threshold),
+            refit=self.refit,
+            schema=self.schema,
+            max_removed=self.max_removed,
+            norm=self.norm,
+            approved_model=self.approved_model,
+            seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
+            n_jobs=self.n_jobs,
+            verbose=self.verbose,
+        )
+
+
+def _between(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) <= high

@@ -1,0 +1,74 @@
+"""The findings of one fit, and the rows and models behind them."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from poisonguard.dataset import Dataset
+from poisonguard.findings import Finding, Verdict, mask
+from poisonguard.predictions import Output
+from poisonguard.report.policy import Policy
+
+if TYPE_CHECKING:
+    from poisonguard.influence import Influence
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The training rows and what was computed from them. It stays in memory and is never saved."""
+
+    data: Dataset
+    fitted_rows: np.ndarray  # Positions of the rows in the first fit, which `influence` covers.
+    influence: "Influence"
+    first_model: Any
+    final_model: Any
+    X_deploy: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """The findings of one fit, worst first. Row numbers are positions in the X that was given."""
+
+    findings: tuple[Finding, ...]
+    influence: np.ndarray
+    output: Output
+    engine: str
+    estimator: str
+    threshold: float | None  # None for "auto".
+    max_removed: float
+    digest: str
+    trained_on_flagged: bool = False
+    over_limit: int = 0  # Rows held only because flagging them would pass `max_removed`.
+    shift: float = 0.0  # How far the refit on the cleaned rows moved the predictions.
+    refits: int = 0
+    schema_checked: bool = False
+    n_trusted: int = 0
+    verdicts: tuple[Verdict, ...] = ()
+    approved_model: str | None = None
+    new_rows: np.ndarray | None = None  # Positions of rows not in the approved model's data.
+    evidence: Evidence | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"evidence": None}
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.influence)
+
+    @property
+    def flagged(self) -> np.ndarray:
+        return mask((f for f in self.findings if f.outcome == "flagged"), self.n_rows)
+
+    @property
+    def held(self) -> np.ndarray:
+        return mask((f for f in self.findings if f.outcome == "held"), self.n_rows)
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the default policy blocks the model, each with the next step. Empty if it passes."""
+        return Policy().objections(self)
+
+    @property
+    def passed(self) -> bool:
+        return not self.reasons

@@ -1,0 +1,1 @@
+"""Everything that touches MLflow. Importing this package does not load it."""
