@@ -10,3 +10,8 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the measurement data is not beside this checkout")
     return folder
+
+
+def pytest_configure(config):
+    if (Path(__file__).parent / "mlflow_fixtures.py").exists():
+        config.pluginmanager.import_plugin("tests.mlflow_fixtures")

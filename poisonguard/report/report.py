@@ -72,3 +72,27 @@ class Report:
     @property
     def passed(self) -> bool:
         return not self.reasons
+
+    def describe(self, finding: Finding) -> str:
+        """The finding's rows as a rule in the user's own columns."""
+        from poisonguard.explain.rules import describe
+
+        return (
+            finding.where if self.evidence is None else describe(self.evidence.data, finding.rows)
+        )
+
+    def to_html(self, rows: bool = True) -> str:
+        """The report as one self-contained page. With `rows=False` it holds no cell's value."""
+        from poisonguard.report.page import render
+
+        return render(self, rows=rows)
+
+    def _repr_html_(self) -> str:
+        from poisonguard.report.page import notebook
+
+        return notebook(self)
+
+    def __str__(self) -> str:
+        from poisonguard.report.summary import text
+
+        return text(self)
