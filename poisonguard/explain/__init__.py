@@ -1,0 +1,1 @@
+"""Answers built on `Influence`: groups, rules, rows to re-check, another sample, one prediction."""
