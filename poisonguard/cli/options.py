@@ -30,6 +30,14 @@ Provenance = Annotated[
 Ignore = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")
 ]
+Types = Annotated[
+    list[str] | None,
+    Option(
+        "--type",
+        metavar="COLUMN=KIND",
+        help="Read a column as number, category, date or text, whatever it looks like. Repeatable.",
+    ),
+]
 Sheet = Annotated[
     str | None, Option(metavar="NAME", help="The sheet to read, where a workbook has several.")
 ]

@@ -1,0 +1,119 @@
+"""Numbers as people write them: 1,234.5 or 1.234,5 or (12) or 40 kg."""
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from poisonguard.errors import InputError
+from poisonguard.tables.table import Table
+
+SAMPLE_ROWS = 1_000  # The other columns' first cells show which decimal mark the file uses.
+
+# The decimal mark, and the marks that may then stand between thousands.
+_MARKS = {"point": (r"\.", "[, '’]"), "comma": (",", "[. '’]")}
+_UNIT = r"^(?P<sign>[-+]?)(?P<currency>[$€£¥₹] ?)|(?P<digit>\d) ?(?P<unit>[^\W\d_]+|[%$€£¥₹]|°.?)$"
+_CODE = r"^(0\d+|\d{16,})$"  # A leading zero, or more digits than a float holds.
+
+
+def plain_numbers(cells: pa.ChunkedArray) -> pd.Series | None:
+    """The quick way for cells that a program wrote. None where they need a closer look."""
+    top = cells[:SAMPLE_ROWS]
+    may_be_thousands = pc.match_substring_regex(top, r"^-?(\d*|[1-9]\d{0,2}\.\d{3})$")
+    if pc.all(may_be_thousands).as_py() and pc.any(pc.match_substring(top, ".")).as_py():
+        return None
+    try:
+        for part in (top, cells):  # Failing is slow, so a column of words fails on its top.
+            numbers = pc.cast(pc.if_else(pc.equal(part, ""), None, part), pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    whole = cells.filter(pc.equal(pc.floor(numbers), numbers))
+    if pc.any(pc.match_substring_regex(whole, _CODE)).as_py():
+        return None
+    return pd.Series(numbers.to_numpy())
+
+
+def are_codes(text: pd.Series) -> bool:
+    """Whether these are digits that name something, such as postcodes and account numbers."""
+    return bool(text.str.fullmatch(_CODE).any() and not text.str.contains("[.,]").any())
+
+
+def parse_numbers(text: pd.Series, table: Table, name: str) -> pd.Series:
+    """The numbers that the text spells, and NaN where it spells none."""
+    numerals = _numerals(text)
+    point, comma = _read(numerals, "point"), _read(numerals, "comma")
+    if table.spelling.decimal is not None:
+        return _as_told(text, point, comma, table.spelling.decimal, name)
+    needs_point, needs_comma = point.notna() & comma.isna(), comma.notna() & point.isna()
+    if needs_point.any() and needs_comma.any():
+        if (point.notna() | comma.notna()).mean() < 0.5:
+            return point  # Mostly words: not a column of numbers either way.
+        raise InputError(
+            f"Column {name!r} mixes decimal marks: {text[needs_point].iloc[0]!r} and "
+            f"{text[needs_comma].iloc[0]!r}. Spell its numbers one way, or pass "
+            f"--type '{name}=category'."
+        )
+    differ = point.notna() & (point != comma)
+    if needs_comma.any() or needs_point.any() or not differ.any():
+        return comma if needs_comma.any() else point
+    mark = _mark_of_file(table, commas=bool(numerals[differ].str.contains(",").any()))
+    if mark is None and point.notna().mean() >= 0.5:
+        raise InputError(
+            f"In column {name!r}, {text[differ].iloc[0]!r} could be {point[differ].iloc[0]:g} or "
+            f"{comma[differ].iloc[0]:g}. Name the decimal mark: --decimal point or --decimal comma."
+        )
+    return comma if mark == "comma" else point
+
+
+def _as_told(
+    text: pd.Series, point: pd.Series, comma: pd.Series, mark: str, name: str
+) -> pd.Series:
+    told, other = (comma, point) if mark == "comma" else (point, comma)
+    against = told.isna() & other.notna()
+    if against.any() and other.notna().all():
+        raise InputError(
+            f"Column {name!r} holds {text[against].iloc[0]!r}, which is no number with "
+            f"--decimal {mark}. Change the option, or pass --type '{name}=category'."
+        )
+    return told
+
+
+def _numerals(text: pd.Series) -> pd.Series:
+    """The text with a plain minus in front, and without the unit if all cells have the same."""
+    text = text.str.normalize("NFKC").str.replace("−", "-")
+    text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
+    text = text.str.replace(r"^(.*\d)-$", r"-\1", regex=True)
+    with_unit = text[text.str.contains(r"^[-+]?[$€£¥₹]|^[-+]?\d[\d., ]*[^\d., ]+$")]
+    found = with_unit.str.extract(_UNIT)
+    if found["currency"].fillna(found["unit"]).str.strip().nunique() == 1:
+        text = text.mask(with_unit.reindex(text.index).notna(), _without_unit(with_unit))
+    return text
+
+
+def _without_unit(text: pd.Series) -> pd.Series:
+    return text.str.replace(_UNIT, r"\g<sign>\g<digit>", regex=True)
+
+
+def _read(numerals: pd.Series, mark: str) -> pd.Series:
+    decimal, group = _MARKS[mark]
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}})"
+    number = rf"(?:{whole}(?:{decimal}[0-9]*)?|{decimal}[0-9]+)(?:e[-+]?[0-9]+)?"
+    valid = numerals.where(numerals.str.fullmatch(rf"[-+]?(?:{number}|inf|infinity)", case=False))
+    return valid.str.replace(group, "", regex=True).str.replace(",", ".").astype(float)
+
+
+def _mark_of_file(table: Table, commas: bool) -> str | None:
+    """The mark that settles 1,234 (`commas`) or 1.234, if the rest of the file shows it."""
+    shown = set()
+    for cells in table.cells.slice(0, SAMPLE_ROWS).columns:
+        if cells.type in (pa.string(), pa.large_string()):
+            numerals = _numerals(pd.Series(cells, dtype="str").str.strip())
+            point, comma = _read(numerals, "point").notna(), _read(numerals, "comma").notna()
+            if (point | comma).mean() >= 0.5 and point.sum() != comma.sum():
+                shown.add("point" if point.sum() > comma.sum() else "comma")
+    # Where the decimal mark is a comma, programs put semicolons or tabs between cells.
+    delimiter = table.dialect.delimiter if table.dialect else ","
+    if not commas and delimiter == ",":
+        return None if "comma" in shown else "point"
+    if not commas and not shown and delimiter != ";":
+        return "point"
+    return shown.pop() if len(shown) == 1 else None

@@ -1,0 +1,114 @@
+"""A file's data rows, with every cell as it was saved."""
+
+import datetime as dt
+import json
+import statistics
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from poisonguard.containers import unique_names
+from poisonguard.errors import InputError, unknown
+
+TOP_ROWS = 100  # The header is looked for among this many rows.
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What the user says about a file, for the cases that the file itself leaves open."""
+
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None  # "point" or "comma".
+    dates: str | None = None  # "dmy", "mdy" or "ymd".
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file of delimited text was saved."""
+
+    delimiter: str = ","
+    encoding: str = "utf-8"
+    line_end: str = "\r\n"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Titles above the header and empty rows are not data rows, and have no position."""
+
+    path: Path
+    spelling: Spelling
+    cells: pa.Table  # Under the names in the header, which may be empty or repeat.
+    dialect: Dialect | None = None
+    lines: list[str] | None = None  # Of JSON Lines: each row's own text.
+    rows: list[list[Any]] | None = None  # Of a workbook, where each cell has its own type.
+
+    def __len__(self) -> int:
+        return int(self.cells.num_rows)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """One distinct name per column, without stray spaces."""
+        header = enumerate(self.cells.column_names)
+        return unique_names(name.strip() or f"Unnamed: {place}" for place, name in header)
+
+    def find(self, name: str) -> str:
+        """The column that the user means, whatever the letter case and spacing."""
+        matches = [each for each in self.names if _folded(each) == _folded(name)]
+        if not matches:
+            raise InputError(f"{self.path.name}: {unknown('column', name, self.names)}")
+        found = name.strip() if name.strip() in matches else matches[0]
+        twins = [each for each in self.cells.column_names if each.strip() == found]
+        if len(twins) > 1 or (len(matches) > 1 and found != name.strip()):
+            raise InputError(f"{self.path.name} has several columns named {name!r}. Rename one.")
+        return found
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.cells.column(self.names.index(name))
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def header_position(rows: Sequence[Sequence[Any]]) -> int:
+    """The first row that spans the table. A title fills few cells, or stops short of the edge.
+
+    >>> header_position([["Sales", "", ""], ["Saved", "today"], ["", "a", "b"], [0, 1, 2]])
+    2
+    """
+    filled = [[place for place, cell in enumerate(row) if not is_blank(cell)] for row in rows]
+    full = [places for places in filled if 2 * len(places) > max(map(len, filled))]
+    if not full:
+        raise InputError("It is empty.")
+    edge = statistics.median_high(places[-1] for places in full)
+    return filled.index(next(places for places in full if places[-1] >= edge))
+
+
+def as_array(cells: Sequence[Any], decimal: str | None = None) -> pa.Array:
+    """Python values as one column: of their own type where they share one, otherwise as text."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {dt.date, dt.datetime}:  # A workbook gives midnight as a bare date.
+        return pa.array([cell and dt.datetime.fromisoformat(str(cell)) for cell in cells])
+    if kinds <= {int, float} or (len(kinds) == 1 and not kinds & {list, dict}):
+        with suppress(OverflowError, pa.ArrowInvalid):  # Integers too long for the column's type.
+            return pa.array(cells)
+    return pa.array([as_text(cell, decimal) for cell in cells], pa.string())
+
+
+def as_text(cell: Any, decimal: str | None = None) -> str | None:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    if isinstance(cell, float) and decimal == "comma":
+        return str(cell).replace(".", ",")
+    return None if cell is None else str(cell)
