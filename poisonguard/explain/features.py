@@ -1,0 +1,123 @@
+"""Any training table as numbers that keep their meaning, so that rules can be read out."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import CountVectorizer
+
+from poisonguard.containers import unique_names
+from poisonguard.explain.periods import as_dates
+
+MOST_COLUMNS = 1000  # Enough for every pixel of a small image; wider tables are thinned evenly.
+MOST_LEVELS = 30  # Rarer categories than a column's 30th cannot hold more than 3% of the rows.
+MOST_WORDS = 200  # Of a text column, or of the columns of a sparse matrix.
+CELLS = 1_000_000  # A shallow tree fits on this many cells in about a tenth of a second.
+
+Kind = Literal["number", "date", "category", "missing", "word", "sparse"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A number read off each row. `level` is the category, word or sparse column it stands for."""
+
+    column: str
+    kind: Kind
+    level: Any = None
+
+    @property
+    def is_flag(self) -> bool:
+        return self.kind in ("category", "missing", "word")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns, beside a CSR matrix where X is sparse."""
+
+    frame: pd.DataFrame
+    sparse: Any = None
+
+    @classmethod
+    def of(cls, X: Any, *extras: pd.DataFrame | None) -> "Table":
+        """`X` is a frame or CSR matrix, like `Dataset.features`; `extras` are further columns."""
+        dense = isinstance(X, pd.DataFrame)
+        first = X if dense else pd.DataFrame(index=pd.RangeIndex(X.shape[0]))
+        if first.shape[1] > MOST_COLUMNS:
+            first = first.iloc[:, np.linspace(0, first.shape[1] - 1, MOST_COLUMNS).astype(int)]
+        frame = pd.concat([first, *extras], axis=1)
+        return cls(frame.set_axis(unique_names(frame.columns), axis=1), None if dense else X)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def features(self, rows: np.ndarray) -> list[Feature]:
+        """Every number and date, and the categories and words that are common in these rows."""
+        found = [f for name, cells in self.frame.iloc[rows].items() for f in _features(name, cells)]
+        if self.sparse is None:
+            return found
+        counts = np.bincount(self.sparse[rows].indices)
+        common = np.sort(np.argsort(-counts, kind="stable")[:MOST_WORDS])
+        return [Feature(f"x{j}", "sparse", int(j)) for j in common if counts[j]] + found
+
+    def values(self, features: list[Feature], rows: np.ndarray) -> np.ndarray:
+        """(rows, features) numbers. Dates are seconds, flags 0 or 1, and missing values NaN."""
+        places = defaultdict(list)
+        for place, feature in enumerate(features):
+            places["" if feature.kind == "sparse" else feature.column, feature.kind].append(place)
+        values = np.empty((len(rows), len(features)), order="F")
+        for (column, kind), at in places.items():
+            levels = [features[place].level for place in at]
+            if kind == "sparse":
+                values[:, at] = self.sparse[:, levels][rows].toarray()
+            else:
+                values[:, at] = _read(self.frame[column].iloc[rows], kind, levels)
+        return values
+
+
+def some(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """The rows, or a random `most` of them, in order."""
+    return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
+
+
+def affordable(n_features: int) -> int:
+    """How many rows to sample for a small model on this many features."""
+    return int(np.clip(CELLS // max(n_features, 1), 2000, 20_000))
+
+
+def _features(name: Any, cells: pd.Series) -> list[Feature]:
+    missing = [Feature(name, "missing")] if cells.isna().any() else []
+    kind = pd.api.types.infer_dtype(cells, skipna=True)
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal"):
+        return [Feature(name, "number"), *missing]
+    if as_dates(cells) is not None:
+        return [Feature(name, "date"), *missing]
+    counts = cells.dropna().astype(str).value_counts()
+    if len(counts) > MOST_LEVELS and counts.index.str.contains(" ").mean() > 0.5:
+        split = CountVectorizer().build_analyzer()
+        words = Counter(word for text in counts.index for word in sorted(set(split(text))))
+        levels = [Feature(name, "word", word) for word, _ in words.most_common(MOST_WORDS)]
+        return levels + missing
+    return [Feature(name, "category", level) for level in counts.index[:MOST_LEVELS]] + missing
+
+
+def _read(cells: pd.Series, kind: Kind, levels: list[Any]) -> np.ndarray:
+    if kind == "missing":
+        return cells.isna().to_numpy()[:, None]
+    if kind == "number":
+        return pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)[:, None]
+    if kind == "date":
+        dates = as_dates(cells)
+        if dates is None:
+            return np.full((len(cells), 1), np.nan)
+        return ((dates - pd.Timestamp(0).as_unit("s")) / pd.Timedelta(seconds=1)).to_numpy()[
+            :, None
+        ]
+    codes, texts = pd.factorize(cells.astype(str).fillna("" if kind == "word" else np.nan))
+    if kind == "category":
+        wanted = texts.get_indexer(levels)
+        return (codes[:, None] == wanted) & (wanted >= 0)
+    words = pd.Index(levels).unique()
+    counts = CountVectorizer(vocabulary=list(words), binary=True).transform(texts)
+    return counts[:, words.get_indexer(levels)][codes].toarray()

@@ -1,0 +1,114 @@
+"""The training rows that pushed one prediction up and down most."""
+
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from poisonguard.containers import indexable, n_rows, take, to_pandas, unique_names
+from poisonguard.dataset import Dataset
+from poisonguard.errors import InputError
+from poisonguard.explain.recheck import check_top, with_index
+from poisonguard.predictions import predictions
+from poisonguard.report.wording import number, plain
+
+if TYPE_CHECKING:
+    from poisonguard.influence import Influence
+
+ENTRIES = 8  # Of a sparse row, largest first; more do not fit on a line.
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """One prediction, and the training rows behind it.
+
+    `rows` is indexed by position, from the strongest push up to the strongest push down. `push`
+    is the prediction minus what it would be without the row; `local` holds it for every row.
+    """
+
+    subject: str
+    value: float
+    rows: pd.DataFrame
+    local: np.ndarray
+
+    @property
+    def headline(self) -> str:
+        return f"The {self.subject} is {number(self.value)}."
+
+    def __repr__(self) -> str:
+        lines = [self.headline]
+        for word, sign in (("up", 1), ("down", -1)):
+            rows = self.rows[sign * self.rows["push"] > 0][::sign]
+            lines.append(f"Pushed {word} most by:" if len(rows) else f"No row pushed it {word}.")
+            for row, push, *cells in rows.itertuples(name=None):
+                pairs = zip(rows.columns[1:], cells, strict=True)
+                text = ", ".join(f"{plain(name)} = {plain(cell)}" for name, cell in pairs)
+                lines.append(f"  {push:+.3g}  row {row}: {plain(text, 120)}")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        table = self.rows.map(plain).to_html(max_cols=20, classes="tex2jax_ignore mathjax_ignore")
+        return f"<p>{escape(self.headline)}</p>{table}"
+
+
+def explain(influence: "Influence", x: Any, top: int = 5) -> Explanation:
+    """The `top` rows that pushed the prediction for the one row `x` up, and the `top` down."""
+    check_top(top)
+    x = _one_row(x, influence.data)
+    local, values = influence.local(x)[0], predictions(influence.model, x)[0]
+    rows = np.concatenate([strongest(local, top), strongest(-local, top)[::-1]])
+    table = with_index(cells(influence.data, rows), influence.data)
+    table.insert(0, "push", local[rows])
+    subject, value = _subject(influence, values)
+    return Explanation(subject, value, table, local)
+
+
+def strongest(local: np.ndarray, top: int) -> np.ndarray:
+    """The positions of the `top` largest positive values, largest first."""
+    rows = np.flatnonzero(local > 0)
+    return rows[np.argsort(-local[rows], kind="stable")[:top]]
+
+
+def cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
+    """The answers, provenance and features of these rows, indexed by position."""
+    part = data.take(rows) if len(rows) else data.take(np.zeros(1, int))
+    if data.is_sparse:
+        features = pd.DataFrame({"largest entries": [_entries(row) for row in part.features]})
+    else:
+        features = to_pandas(part.X)
+    frame = pd.concat([part.answers, part.provenance, features], axis=1)
+    frame.columns = unique_names(["push", "index", *frame.columns])[2:]
+    return frame[: len(rows)].set_axis(pd.Index(rows, name="row"))
+
+
+def _entries(row: Any) -> str:
+    largest = np.argsort(-np.abs(row.data), kind="stable")[:ENTRIES]
+    return ", ".join(f"x{row.indices[at]}: {row.data[at]:.3g}" for at in largest)
+
+
+def _one_row(x: Any, data: Dataset) -> Any:
+    """`x` as a table of one row, whether it came as one or as `X[i]` or `X.iloc[i]`."""
+    if isinstance(x, pd.Series) and isinstance(data.X, pd.DataFrame):
+        return pd.DataFrame([x.to_dict()]).infer_objects()
+    if isinstance(x, str | dict):
+        return pd.DataFrame([x]) if isinstance(data.X, pd.DataFrame) else [x]
+    x = indexable(x)
+    if np.ndim(x) == np.ndim(take(data.X, np.zeros(1, int))) - 1:
+        return np.asarray(x)[None]
+    if n_rows(x) != 1:
+        raise InputError(
+            f"explain takes one row, but got {n_rows(x):,}. Pass X[:1], or use local(X) for many."
+        )
+    return x
+
+
+def _subject(influence: "Influence", values: np.ndarray) -> tuple[str, float]:
+    """Which number `Influence.local` follows, and its value."""
+    column = int(values.argmax()) if len(values) > 2 else -1
+    if influence.output == "target":
+        return f"predicted {plain(influence.data.target_names[column])}", float(values[column])
+    what = {"probability": "probability of", "decision": "decision score for", "label": "vote for"}
+    label = plain(influence.model.classes_[column])
+    return f"{what[influence.output]} {label}", float(values[column])
