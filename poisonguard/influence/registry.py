@@ -10,7 +10,7 @@ from poisonguard.influence.refits import Refits
 # A module is imported only for such an estimator, so it may import an optional library.
 ENGINES: dict[str, tuple[str, ...]] = {
     "wrappers": ("sklearn.pipeline",),
-    "linear": ("sklearn.linear_model",),
+    "linear": ("sklearn.linear_model", "sklearn.svm"),
 }
 
 
