@@ -45,6 +45,10 @@ Encoding = Annotated[
     str | None,
     Option(metavar="NAME", help="The encoding of a text file that is not UTF-8, such as cp1252."),
 ]
+Delimiter = Annotated[
+    Literal["comma", "semicolon", "tab", "bar"] | None,
+    Option(help="What stands between the cells of a text file. By default, inferred."),
+]
 Decimal = Annotated[
     Literal["point", "comma"] | None,
     Option(help="The decimal mark, where numbers such as 1,234 leave it open."),

@@ -66,7 +66,7 @@ def _spelled(
     if kind in (None, "number") and (numbers := plain_numbers(cells)) is not None:
         return _narrowed(numbers)
     codes, distinct = pd.Series(cells, dtype="str").fillna("").factorize()
-    words = pd.Series(distinct).str.normalize("NFC").str.strip()
+    words = pd.Series(distinct).str.normalize("NFC").str.replace("\xa0", " ").str.strip()
     filled = words[(words != "") & ~words.str.fullmatch(MISSING, case=False)]
     values = None if kind in ("category", "text") else _parsed(filled, table, name, kind)
     if values is not None:
@@ -74,7 +74,7 @@ def _spelled(
         misfits = filled.index[values.isna()]
         if forced or not len(misfits):
             return _narrowed(values.reindex(words.index).take(codes).reset_index(drop=True))
-        mostly = counts[values.notna()].sum() >= MOSTLY * counts.sum()
+        mostly = max(values.notna().mean(), np.average(values.notna(), weights=counts)) >= MOSTLY
         if kind is not None or (mostly and values.count() >= FEWEST_NUMBERS):
             raise _misfit(table, name, int(np.argmax(codes == misfits[0])), kind_of(values))
     return words.mask(words == "").take(codes).reset_index(drop=True)

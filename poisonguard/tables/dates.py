@@ -21,24 +21,29 @@ def parse_dates(text: pd.Series, order: str | None, name: str) -> pd.Series:
     dates = _parse(text.where(text.str.fullmatch(_ISO)), "ISO8601")
     dates = dates.fillna(_parse(text.where(text.str.fullmatch(_NAMED, case=False)), "mixed"))
     dates = dates.fillna(_numeric(text[dates.isna()], _YEAR_FIRST, "ymd", "%Y"))
-    rest = text[dates.isna()]
-    readings = {each: _in_order(rest, each) for each in ([order] if order else _DAYS)}
-    most = max(reading.count() for reading in readings.values())
-    (first, reading), *others = (item for item in readings.items() if item[1].count() == most)
-    for second, other in others:
-        differ = reading.notna() & (reading != other)
-        if differ.any() and 2 * most > len(text):
-            raise InputError(
-                f"In column {name!r}, the order of day and month is open in dates such as "
-                f"{rest[differ].iloc[0]!r}. Name it: --dates {first} or --dates {second}."
-            )
-    misfit = rest.str.fullmatch(f"{_YEAR_LAST}|{_SHORT_YEAR}") & reading.isna()
-    if order and 2 * misfit.sum() > len(text):
+    return dates.fillna(_in_any_order(text[dates.isna()], order, name))
+
+
+def _in_any_order(text: pd.Series, order: str | None, name: str) -> pd.Series:
+    """Dates such as 01/02/2024, in the one order of day, month and year that fits them all."""
+    readings = pd.DataFrame({each: _in_order(text, each) for each in _DAYS})
+    best = order or str(readings.count().idxmax())
+    dated = readings.notna().any(axis=1)
+    if dated.mean() < 0.5:
+        return readings[best]
+    if (misfits := dated & readings[best].isna()).any():
         raise InputError(
-            f"Column {name!r} holds {rest[misfit].iloc[0]!r}, which is no date with --dates "
-            f"{order}. Change the option, or pass --type '{name}=category'."
+            f"Column {name!r} holds {text[misfits].iloc[0]!r}, which is no date in the order "
+            f"{best}. Spell its dates one way and check --dates, or pass --type '{name}=category'."
         )
-    return dates.fillna(reading)
+    for other in () if order else _DAYS:
+        differ = dated & (readings[other] != readings[best])
+        if readings[other].count() == dated.sum() and differ.any():
+            raise InputError(
+                f"In column {name!r}, dates such as {text[differ].iloc[0]!r} leave the order of "
+                f"day, month and year open. Name it: --dates {best} or --dates {other}."
+            )
+    return readings[best]
 
 
 def _in_order(text: pd.Series, order: str) -> pd.Series:

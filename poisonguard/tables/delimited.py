@@ -1,4 +1,4 @@
-"""CSV and TSV. DuckDB's sniffer names the delimiter, and Arrow reads every cell as text."""
+"""CSV and TSV. CleverCSV names the delimiter, and Arrow reads every cell as text."""
 
 import codecs
 import csv
@@ -6,10 +6,8 @@ import io
 import re
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +16,8 @@ from pyarrow import csv as arrow_csv
 from poisonguard.errors import InputError
 from poisonguard.tables.table import TOP_ROWS, Dialect, Spelling, Table, header_position
 
+DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
+SNIFF_CHARACTERS = 100_000  # CleverCSV takes no cell above 128 KB.
 TOP_CHARACTERS = 2**21  # Enough for the top rows of a table of a thousand long cells a row.
 BLOCK_BYTES = 2**24  # Arrow reads no row that is longer than a block.
 
@@ -43,33 +43,33 @@ def decode(path: Path, encoding: str | None) -> tuple[str, str]:
 
 def read_delimited(path: Path, spelling: Spelling) -> Table:
     text, encoding = decode(path, spelling.encoding)
-    dialect = Dialect(_delimiter(text[:TOP_CHARACTERS]), encoding, "\r\n" if "\r" in text else "\n")
+    top = text[:TOP_CHARACTERS]
+    delimiter = DELIMITERS[spelling.delimiter] if spelling.delimiter else _sniff(top)
+    dialect = Dialect(delimiter, encoding, "\r\n" if "\r" in text else "\n")
     content = text.encode()
     # Arrow would let a stray quote swallow the rows below it. Plain TSV gives quotes no meaning.
-    quoted = _quotes_pair_up(content, dialect.delimiter)
-    quoting = csv.QUOTE_NONE if dialect.delimiter == "\t" and not quoted else csv.QUOTE_MINIMAL
-    style = {"delimiter": dialect.delimiter, "quoting": quoting}
-    header, lines = _header(text[:TOP_CHARACTERS], style)
+    quoted = _quotes_pair_up(content, delimiter)
+    quoting = csv.QUOTE_NONE if delimiter == "\t" and not quoted else csv.QUOTE_MINIMAL
+    style = {"delimiter": delimiter, "quoting": quoting}
+    header, lines = _header(top, style)
     if not quoted and quoting != csv.QUOTE_NONE:
         _refuse(text, style, len(header), lines)
     try:
-        columns = _columns(content, dialect.delimiter, quoted, len(header), lines)
+        columns = _columns(content, delimiter, quoted, len(header), lines)
     except pa.ArrowInvalid:
         _refuse(text, style, len(header), lines)
     return Table(path, spelling, _without_empty_rows(pa.table(columns, names=header)), dialect)
 
 
-def _delimiter(top: str) -> str:
-    lines = [line for line in re.split("[\r\n]", top) if line.strip()][:TOP_ROWS]
-    query = "SELECT Delimiter FROM sniff_csv(?, all_varchar=true, ignore_errors=true, comment='')"
-    # DuckDB would expand a glob or fetch a URL, so it never sees the user's path.
-    with TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
-        sample = Path(folder, "sample.csv")
-        sample.write_bytes("\n".join(lines).encode())
-        try:
-            return str(database.execute(query, [str(sample)]).fetchall()[0][0])
-        except duckdb.Error as error:
-            raise InputError("It has no comma, semicolon, tab or bar between cells.") from error
+def _sniff(top: str) -> str:
+    """The delimiter that gives the most regular rows and cells (arXiv 1811.11242)."""
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    sample = "\n".join(filter(str.strip, re.split("[\r\n]", top)[:TOP_ROWS]))[:SNIFF_CHARACTERS]
+    dialects = [SimpleDialect(each, '"', "") for each in DELIMITERS.values() if each in sample]
+    scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
+    return max(dialects, key=lambda each: scores[each].Q or 0).delimiter if dialects else ","
 
 
 def _quotes_pair_up(content: bytes, delimiter: str) -> bool:

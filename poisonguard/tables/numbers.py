@@ -19,7 +19,7 @@ def plain_numbers(cells: pa.ChunkedArray) -> pd.Series | None:
     """The quick way for cells that a program wrote. None where they need a closer look."""
     top = cells[:SAMPLE_ROWS]
     may_be_thousands = pc.match_substring_regex(top, r"^-?(\d*|[1-9]\d{0,2}\.\d{3})$")
-    if pc.all(may_be_thousands).as_py() and pc.any(pc.match_substring(top, ".")).as_py():
+    if pc.all(may_be_thousands).as_py() and pc.any(pc.match_substring(cells, ".")).as_py():
         return None
     try:
         for part in (top, cells):  # Failing is slow, so a column of words fails on its top.
@@ -41,40 +41,26 @@ def parse_numbers(text: pd.Series, table: Table, name: str) -> pd.Series:
     """The numbers that the text spells, and NaN where it spells none."""
     numerals = _numerals(text)
     point, comma = _read(numerals, "point"), _read(numerals, "comma")
-    if table.spelling.decimal is not None:
-        return _as_told(text, point, comma, table.spelling.decimal, name)
     needs_point, needs_comma = point.notna() & comma.isna(), comma.notna() & point.isna()
-    if needs_point.any() and needs_comma.any():
-        if (point.notna() | comma.notna()).mean() < 0.5:
-            return point  # Mostly words: not a column of numbers either way.
+    if needs_point.any() != needs_comma.any():
+        return point if needs_point.any() else comma
+    mostly_words = (point.notna() | comma.notna()).mean() < 0.5
+    if table.spelling.decimal or mostly_words or point.equals(comma):
+        return comma if table.spelling.decimal == "comma" else point
+    if needs_point.any():
         raise InputError(
             f"Column {name!r} mixes decimal marks: {text[needs_point].iloc[0]!r} and "
             f"{text[needs_comma].iloc[0]!r}. Spell its numbers one way, or pass "
             f"--type '{name}=category'."
         )
     differ = point.notna() & (point != comma)
-    if needs_comma.any() or needs_point.any() or not differ.any():
-        return comma if needs_comma.any() else point
     mark = _mark_of_file(table, commas=bool(numerals[differ].str.contains(",").any()))
-    if mark is None and point.notna().mean() >= 0.5:
+    if mark is None:
         raise InputError(
             f"In column {name!r}, {text[differ].iloc[0]!r} could be {point[differ].iloc[0]:g} or "
             f"{comma[differ].iloc[0]:g}. Name the decimal mark: --decimal point or --decimal comma."
         )
     return comma if mark == "comma" else point
-
-
-def _as_told(
-    text: pd.Series, point: pd.Series, comma: pd.Series, mark: str, name: str
-) -> pd.Series:
-    told, other = (comma, point) if mark == "comma" else (point, comma)
-    against = told.isna() & other.notna()
-    if against.any() and other.notna().all():
-        raise InputError(
-            f"Column {name!r} holds {text[against].iloc[0]!r}, which is no number with "
-            f"--decimal {mark}. Change the option, or pass --type '{name}=category'."
-        )
-    return told
 
 
 def _numerals(text: pd.Series) -> pd.Series:
@@ -85,12 +71,9 @@ def _numerals(text: pd.Series) -> pd.Series:
     with_unit = text[text.str.contains(r"^[-+]?[$€£¥₹]|^[-+]?\d[\d., ]*[^\d., ]+$")]
     found = with_unit.str.extract(_UNIT)
     if found["currency"].fillna(found["unit"]).str.strip().nunique() == 1:
-        text = text.mask(with_unit.reindex(text.index).notna(), _without_unit(with_unit))
+        bare = with_unit.str.replace(_UNIT, r"\g<sign>\g<digit>", regex=True)
+        return bare.reindex(text.index).fillna(text)
     return text
-
-
-def _without_unit(text: pd.Series) -> pd.Series:
-    return text.str.replace(_UNIT, r"\g<sign>\g<digit>", regex=True)
 
 
 def _read(numerals: pd.Series, mark: str) -> pd.Series:

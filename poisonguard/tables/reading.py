@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from poisonguard.errors import InputError, unknown
 from poisonguard.tables.delimited import decode, read_delimited
@@ -68,7 +68,8 @@ def json_cells(lines: list[str], parse: Callable[[str], Any]) -> pa.Table:
 def _read_workbook(path: Path, spelling: Spelling) -> Table:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            grid = _sheet(workbook, spelling.sheet).to_python(skip_empty_area=True)
+            sheet = _sheet(workbook, spelling.sheet)
+            grid = sheet.to_python(preserve_errors=True, empty_as_none=True)
     except CalamineError as error:
         raise InputError(f"It is not a workbook that can be opened: {error}.") from error
     start = header_position(grid[:TOP_ROWS])
@@ -91,10 +92,10 @@ def _sheet(workbook: CalamineWorkbook, name: str | None) -> Any:
 
 
 def _value(cell: Any) -> Any:
-    """A workbook holds every number as a float, and calamine gives an empty cell as ""."""
+    """A workbook holds every number as a float. An error is read as it is shown: #DIV/0!"""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < EXACT_INTEGERS:
         return int(cell)
-    return None if cell == "" else cell
+    return cell.value if isinstance(cell, CellError) else cell
 
 
 _READERS = {

@@ -27,6 +27,7 @@ class Spelling:
     encoding: str | None = None
     decimal: str | None = None  # "point" or "comma".
     dates: str | None = None  # "dmy", "mdy" or "ymd".
+    delimiter: str | None = None  # "comma", "semicolon", "tab" or "bar".
 
 
 @dataclass(frozen=True)
