@@ -18,7 +18,7 @@ MISFIT = 1e-4  # Gradients in float32 leave 1e-10, and a wrong weight or penalty
 ROUGH_MISFIT = 0.6  # Trees that each saw a random half of the rows leave up to 0.5 on pure noise.
 # How far the other rows of a leaf have moved with a removed row, as a share of its own move.
 # Chosen against exact leaf refits, whose agreement changes little between 0.1 and 0.4.
-FOLLOWING = 0.25
+FOLLOWING = 0.2
 SWEEP_CELLS = 2**22  # Numbers that one pass carries from tree to tree.
 SWEEP_COLUMNS = 32  # Fewer columns than this leave a sparse product waiting on its indices.
 

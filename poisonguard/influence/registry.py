@@ -11,6 +11,8 @@ from poisonguard.influence.refits import Refits
 ENGINES: dict[str, tuple[str, ...]] = {
     "wrappers": ("sklearn.pipeline",),
     "linear": ("sklearn.linear_model", "sklearn.svm"),
+    "forests": ("sklearn.tree", "sklearn.ensemble"),
+    "boosting": ("sklearn.ensemble", "lightgbm", "xgboost"),
 }
 
 
