@@ -16,6 +16,8 @@ from poisonguard.errors import GateError, InputError, RefitError
 
 # In the order of --help. Each is the function of that name in the module of that name.
 COMMANDS: list[str] = [
+    "gate",
+    "review",
 ]
 
 app = typer.Typer(

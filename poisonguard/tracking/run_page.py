@@ -1,0 +1,79 @@
+"""What MLflow's page for a run shows of an audit: outcome, links, numbers and lineage.
+
+The gate reads none of this.
+"""
+
+import hashlib
+import json
+import time
+from typing import Any
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run
+
+from poisonguard.report import Report
+from poisonguard.report.summary import headline, next_step
+from poisonguard.tracking.stored import folder_of
+
+STATUS_TAG = "poisonguard.status"
+DESCRIPTION_TAG = "mlflow.note.content"
+DESCRIPTION_CHARACTERS = 8000  # MLflow cuts a tag's value here.
+END = "\n\n[poisonguard]: #\n\n"  # Unseen in markdown. What follows it is the user's own text.
+DIGEST_CHARACTERS = 32  # MLflow takes 36 at most.
+PARAMS = ("estimator", "engine", "threshold", "refit", "max_removed", "approved_model")
+METRICS = ("rows", "flagged", "held", "findings", "shift", "refits", "new_rows", "passed")
+
+
+def tags(run: Run, audit_id: str, report: Report, queue_id: str | None) -> dict[str, str]:
+    """The status, and a description that opens with the outcome and keeps what the user wrote."""
+    experiment = f"#/experiments/{run.info.experiment_id}"
+    files = f"{experiment}/runs/{run.info.run_id}/artifacts/{folder_of(audit_id)}"
+    links = [f"[Open the report]({files}/report.html)"]
+    if queue_id is not None:
+        queue = f"{experiment}/review-queue?selectedQueueId={queue_id}&startReview=true"
+        links.append(f"[Review the findings]({queue})")
+    if report.findings:
+        links.append(f"[Table of findings]({files}/findings.json)")
+    own = run.data.tags.get(DESCRIPTION_TAG, "").rpartition(END.strip())[2].lstrip("\n")
+    text = f"**{headline(report)}** {' · '.join(links)}\n\n{next_step(report)}{END}{own}"
+    description = {DESCRIPTION_TAG: text} if len(text) <= DESCRIPTION_CHARACTERS else {}
+    return {STATUS_TAG: "passed" if report.passed else "blocked"} | description
+
+
+def params(run: Run, audit_id: str, summary: dict[str, Any]) -> list[Param]:
+    """A run's parameters cannot change, so a later audit logs those that differ under its id."""
+    settings = summary | ({"threshold": "auto"} if summary["threshold"] is None else {})
+    logged = []
+    for name, value in ((name, str(settings[name])) for name in PARAMS):
+        is_free = run.data.params.get(f"poisonguard.{name}", value) == value
+        logged.append(
+            Param(f"poisonguard.{name}" if is_free else f"poisonguard.{audit_id}.{name}", value)
+        )
+    return logged
+
+
+def metrics(summary: dict[str, Any], step: int) -> list[Metric]:
+    now = time.time_ns() // 10**6
+    measured = [name for name in METRICS if summary[name] is not None]
+    return [Metric(f"poisonguard.{name}", float(summary[name]), now, step) for name in measured]
+
+
+def datasets(run: Run, audit_id: str, report: Report) -> list[DatasetInput]:
+    """The rows as given, cleaned and flagged, each with a digest that covers every cell."""
+    folder = f"{run.info.artifact_uri}/{folder_of(audit_id)}"
+    parts = [("audited", report.digest, folder, report.n_rows)]
+    for name, rows in (("cleaned", ~report.flagged), ("flagged", report.flagged)):
+        digest = hashlib.sha256(report.digest.encode() + rows.tobytes()).hexdigest()
+        parts.append((name, digest, f"{folder}/{name}.parquet", int(rows.sum())))
+    return [
+        DatasetInput(
+            Dataset(
+                name,
+                digest[:DIGEST_CHARACTERS],
+                source_type="mlflow-artifacts",
+                source=json.dumps({"uri": uri}),
+                profile=json.dumps({"num_rows": rows}),
+            ),
+            [InputTag("mlflow.data.context", name)],
+        )
+        for name, digest, uri, rows in parts
+    ]

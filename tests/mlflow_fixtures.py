@@ -1,0 +1,146 @@
+"""Real MLflow stores and servers for the tests. Loaded as a plugin by conftest.py."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from unittest import mock
+
+import pytest
+import requests
+
+from tests.shell import user_environment
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+START_SECONDS = 180
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store", metavar="URI", help="A database for the `store` fixture, in place of SQLite."
+    )
+
+
+@dataclass
+class Server:
+    url: str
+    process: subprocess.Popen
+
+    def send(self, number):
+        """Signal the server and its workers, which are a process group of their own."""
+        os.killpg(self.process.pid, number)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def tracking_to(uri, artifacts=None):
+    """Point MLflow at a new experiment in this store, and leave no setting or run behind."""
+    import mlflow
+
+    with (
+        mock.patch.dict(os.environ),
+        mock.patch("mlflow.tracking.fluent._active_experiment_id", None),
+    ):
+        mlflow.set_tracking_uri(uri)
+        experiment = mlflow.create_experiment(f"test-{uuid.uuid4().hex[:8]}", artifacts)
+        mlflow.set_experiment(experiment_id=experiment)
+        try:
+            yield mlflow.MlflowClient()
+        finally:
+            os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
+            while mlflow.active_run():
+                mlflow.end_run()
+            mlflow.set_tracking_uri(None)
+
+
+@contextmanager
+def running_server(folder, database, app="poisonguard", **settings):
+    """`mlflow server` on 127.0.0.1, with its files in `folder` and `settings` as variables."""
+    port, log = free_port(), folder / "server.log"
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--port", str(port)]
+    command += ["--host", "127.0.0.1", "--backend-store-uri", database]
+    command += ["--app-name", app] if app else []
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=user_environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", **settings),
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    server = Server(f"http://127.0.0.1:{port}", process)
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not _answers(server.url):
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+        yield server
+    finally:
+        if process.poll() is None:
+            server.send(signal.SIGKILL)
+        process.wait()
+
+
+def _answers(url):
+    try:
+        return requests.get(f"{url}/health", timeout=5).ok
+    except requests.RequestException:
+        return False
+
+
+@pytest.fixture(scope="session")
+def new_database(tmp_path_factory):
+    """`new_database(folder)` puts an empty mlflow.db there and returns its URI.
+
+    Creating MLflow's tables takes seconds, so that is done once and the file is copied.
+    """
+    import mlflow
+
+    template = tmp_path_factory.mktemp("template") / "mlflow.db"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(template.parent)
+        mlflow.MlflowClient(f"sqlite:///{template}").search_registered_models()
+    return lambda folder: f"sqlite:///{shutil.copy(template, folder / 'mlflow.db')}"
+
+
+@pytest.fixture
+def store(request, new_database, tmp_path, monkeypatch):
+    """An MlflowClient on an empty store in the test's folder, with an active experiment.
+
+    The MLFLOW_* variables are set, so commands and child processes use the same store.
+    """
+    monkeypatch.chdir(tmp_path)
+    shared = request.config.getoption("--store", None)
+    with tracking_to(shared or new_database(tmp_path), (tmp_path / "mlruns").as_uri()) as client:
+        yield client
+        for model in client.search_registered_models() if shared else ():
+            client.delete_registered_model(model.name)
+
+
+@pytest.fixture(scope="session")
+def gated_server(new_database, tmp_path_factory):
+    """One `mlflow server --app-name poisonguard` for the whole test run."""
+    folder = tmp_path_factory.mktemp("server")
+    with running_server(folder, new_database(folder)) as server:
+        yield server
+
+
+@pytest.fixture
+def server(gated_server, tmp_path, monkeypatch):
+    """Like `store`, but through the server at `.tracking_uri`, whose registry tests share."""
+    monkeypatch.chdir(tmp_path)
+    with tracking_to(gated_server.url) as client:
+        yield client
