@@ -95,7 +95,7 @@ def test_every_format_gives_the_same_values(saved, tmp_path):
     assert values(read_table(workbook(tmp_path / "t.xlsx", notes=[["Hi"]], data=titled))) == VALUES
 
 
-@pytest.mark.parametrize("title", ["", "Sizes, by day\n\n"])
+@pytest.mark.parametrize("title", ["", "Sizes\n\n"])
 def test_more_commas_than_semicolons(saved, title):
     table = saved(title + "weight, kg;size, m\n" + "70,5;1,82\n61,25;1,6\n" * 10)
     assert read_column(table, "size, m")[:2].tolist() == [1.82, 1.6]

@@ -4,8 +4,9 @@ A command exits with 0 for passed, 1 for blocked and 2 for an error.
 """
 
 import os
+import warnings
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +17,7 @@ from poisonguard.errors import GateError, InputError, RefitError
 
 # In the order of --help. Each is the function of that name in the module of that name.
 COMMANDS: list[str] = [
+    "scan",
     "gate",
     "review",
 ]
@@ -37,7 +39,9 @@ def _without_traceback(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**options: Any) -> None:
         try:
-            command(**options)
+            with warnings.catch_warnings():
+                warnings.showwarning = _each_warning_once()
+                command(**options)
         except (typer.Exit, typer.Abort, typer.BadParameter):
             raise
         except GateError as refusal:
@@ -52,6 +56,11 @@ def _without_traceback(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(ERROR) from error
 
     return run
+
+
+def _each_warning_once() -> Callable[..., None]:
+    warn = cache(lambda text: say(f"Warning: {text}", err=True))
+    return lambda message, *_, **__: warn(str(message))
 
 
 def _explain(error: Exception) -> str:

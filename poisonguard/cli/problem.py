@@ -81,7 +81,8 @@ class Problem:
 
     def features_in(self, other: Table) -> pd.DataFrame:
         """The columns of X, from a file of trusted or deployment rows."""
-        return pd.DataFrame({name: self._like(self.X[name], other) for name in self.X})
+        features = pd.DataFrame({name: self._like(self.X[name], other) for name in self.kinds})
+        return features.reindex(columns=self.X.columns)
 
     def answers_in(self, other: Table) -> pd.Series:
         answers = self._like(self.y, other)
