@@ -17,6 +17,7 @@ from poisonguard.errors import GateError, InputError, RefitError
 
 # In the order of --help. Each is the function of that name in the module of that name.
 COMMANDS: list[str] = [
+    "demo",
     "scan",
     "gate",
     "review",
