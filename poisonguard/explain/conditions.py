@@ -40,6 +40,8 @@ class Condition:
         'complaint = back pain'
         """
         name = plain(self.feature.column)
+        if self.feature.other is not None and self.low < 0:
+            return f"{name} = {plain(self.feature.other)}"
         if self.feature.is_flag:
             return FLAGS[self.feature.kind][self.low >= 0].format(name, plain(self.feature.level))
         if self.low == self.high:

@@ -26,6 +26,7 @@ class Feature:
     column: str
     kind: Kind
     level: Any = None
+    other: str | None = None  # The column's only other category, if it has just two.
 
     @property
     def is_flag(self) -> bool:
@@ -54,7 +55,7 @@ class Table:
 
     def features(self, rows: np.ndarray) -> list[Feature]:
         """Every number and date, and the categories and words that are common in these rows."""
-        found = [f for name, cells in self.frame.iloc[rows].items() for f in _features(name, cells)]
+        found = [feature for name in self.frame for feature in _features(self.frame[name], rows)]
         if self.sparse is None:
             return found
         counts = np.bincount(self.sparse[rows].indices)
@@ -86,7 +87,8 @@ def affordable(n_features: int) -> int:
     return int(np.clip(CELLS // max(n_features, 1), 2000, 20_000))
 
 
-def _features(name: Any, cells: pd.Series) -> list[Feature]:
+def _features(column: pd.Series, rows: np.ndarray) -> list[Feature]:
+    name, cells = str(column.name), column.iloc[rows]
     missing = [Feature(name, "missing")] if cells.isna().any() else []
     kind = pd.api.types.infer_dtype(cells, skipna=True)
     if kind in ("integer", "floating", "mixed-integer-float", "decimal"):
@@ -94,6 +96,8 @@ def _features(name: Any, cells: pd.Series) -> list[Feature]:
     if as_dates(cells) is not None:
         return [Feature(name, "date"), *missing]
     counts = cells.dropna().astype(str).value_counts()
+    if len(counts) == 2 and set(column.astype(str).unique()) == set(counts.index):
+        return [Feature(name, "category", *counts.index)]
     if len(counts) > MOST_LEVELS and counts.index.str.contains(" ").mean() > 0.5:
         split = CountVectorizer().build_analyzer()
         words = Counter(word for text in counts.index for word in sorted(set(split(text))))

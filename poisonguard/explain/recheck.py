@@ -29,48 +29,56 @@ if TYPE_CHECKING:
 FOLDS = 5
 TREES = 100
 MODEL_ROWS = 20_000  # A witness learns little more from further rows, and they cost time.
+FEWEST_OF_CLASS = 100  # Rows of a rare class that stay when the rest are sampled.
 FOREST_ROWS = 5000  # The same for each tree, and the length of the shortlist that they judge.
 LEAF = 3  # Rows; in a smaller leaf one wrong answer outvotes its neighbours.
 MAD_TO_SD = 1.4826  # Of a normal distribution.
 
 
-def recheck(
-    influence: "Influence", top: int | None = 100, *, folds: int = FOLDS, trees: int = TREES
-) -> pd.DataFrame:
+def recheck(influence: "Influence", top: int | None = 100) -> pd.DataFrame:
     """The `top` rows by doubt, indexed by position, with what the other rows predict for each.
 
     `doubt` is one minus the probability of the row's label, or for a regressor the row's error
     in multiples of a typical error.
     """
-    data, rng = influence.data, np.random.default_rng(0)
     check_top(1 if top is None else top)
-    classes = None if influence.output == "target" else _classes(data)
-    truth = _encoded(data.y, classes)
-    guess = _cross_predicted(influence, classes, folds, rng)
-    if trees:
-        guess = _with_forest(data, truth, guess, trees, rng)
-    error = np.abs(truth - guess)
-    if classes is None:
-        typical = MAD_TO_SD * np.median(error, axis=0)
-        floor = 1e-9 * np.abs(truth).max() or 1.0
-        doubt = (error / np.maximum(typical, floor)).max(axis=1)
-    else:
-        doubt = (error * truth).max(axis=1)
-    scores = influence.scores()
+    (doubt, predicted), scores = doubts(influence), influence.scores()
     rows = np.lexsort((-scores, -doubt))[:top]
-    answers, expected = _cells(data.y[rows]), _cells(_decoded(guess[rows], classes))
-    reason = _off_target if classes is None else _off_label
-    frame = pd.DataFrame(
-        {
-            "answer": answers,
-            "predicted": expected,
-            "doubt": doubt[rows],
-            "influence": scores[rows],
-            "reason": list(map(reason, answers, expected, doubt[rows])),
-        },
-        index=pd.Index(rows, name="row"),
+    answers, expected = as_cells(influence.data.y[rows]), as_cells(predicted[rows])
+    reason = _off_target if influence.output == "target" else _off_label
+    columns = {
+        "answer": answers,
+        "predicted": expected,
+        "doubt": doubt[rows],
+        "influence": scores[rows],
+        "reason": list(map(reason, answers, expected, doubt[rows])),
+    }
+    return with_index(pd.DataFrame(columns, pd.Index(rows, name="row")), influence.data)
+
+
+def doubts(
+    influence: "Influence", suspects: Any = False, folds: int = FOLDS, trees: int = TREES
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every row's doubt, and the (rows, targets) answers that the other rows predict.
+
+    The witnesses do not learn from rows under the mask `suspects`, which vouch for each other.
+    """
+    data, rng = influence.data, np.random.default_rng(0)
+    classes = None if influence.output == "target" else _classes(data)
+    labels = (
+        np.zeros(len(data), int) if classes is None else pd.factorize(data.answers.iloc[:, 0])[0]
     )
-    return with_index(frame, data)
+    usable = ~np.broadcast_to(suspects, len(data))
+    usable |= np.bincount(labels, usable)[labels] < 2
+    truth = _encoded(data.y, classes)
+    guess = _cross_predicted(influence, classes, _folds(labels, usable, folds, rng))
+    sample = some(np.flatnonzero(usable), FOREST_ROWS, rng)
+    guess = _with_forest(data, truth, guess, sample, trees)
+    error = np.abs(truth - guess)
+    if classes is not None:
+        return (error * truth).max(axis=1), _decoded(guess, classes)
+    typical = np.maximum(MAD_TO_SD * np.median(error, axis=0), 1e-9 * np.abs(truth).max() or 1.0)
+    return (error / typical).max(axis=1), guess
 
 
 def check_top(top: Any) -> None:
@@ -97,43 +105,39 @@ def _encoded(y: Any, classes: list[np.ndarray] | None) -> np.ndarray:
     return np.hstack([columns[:, [j]] == known for j, known in enumerate(classes)]).astype(float)
 
 
-def _decoded(guess: np.ndarray, classes: list[np.ndarray] | None) -> np.ndarray:
-    if classes is None:
-        return guess
+def _decoded(guess: np.ndarray, classes: list[np.ndarray]) -> np.ndarray:
     parts = np.split(guess, np.cumsum([len(known) for known in classes])[:-1], axis=1)
     return np.column_stack([k[part.argmax(axis=1)] for k, part in zip(classes, parts, strict=True)])
 
 
-def _cells(y: np.ndarray) -> list[Any]:
+def as_cells(y: np.ndarray) -> list[Any]:
+    """One value for each row: its answer, or a tuple of them."""
     return [row[0] if len(row) == 1 else tuple(row) for row in y.reshape(len(y), -1).tolist()]
 
 
+def _folds(
+    labels: np.ndarray, usable: np.ndarray, folds: int, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Masks of the rows to learn from and to predict. Every fold learns every class."""
+    order = rng.permutation(len(labels))
+    order = order[np.argsort((2 * labels + ~usable)[order], kind="stable")]
+    counts, place = np.bincount(labels), np.empty(len(labels), int)
+    place[order] = np.arange(len(labels))
+    quota = np.maximum(counts * MODEL_ROWS / usable.sum(), FEWEST_OF_CLASS)
+    learnt = usable & (place - (counts.cumsum() - counts)[labels] < quota[labels])
+    tests = [place % folds == fold for fold in range(min(folds, len(labels)))]
+    return [((learnt & ~test) | (counts == 1)[labels], test) for test in tests]
+
+
 def _cross_predicted(
-    influence: "Influence", classes: list[np.ndarray] | None, folds: int, rng: np.random.Generator
+    influence: "Influence",
+    classes: list[np.ndarray] | None,
+    folds: list[tuple[np.ndarray, np.ndarray]],
 ) -> np.ndarray:
-    """Each row's prediction by a model that did not see it. Every fit keeps every class."""
-    data = influence.data
-    order = rng.permutation(len(data))
-    learnt = np.zeros(len(data), dtype=bool)
-    learnt[order[:MODEL_ROWS]] = True
-    labels = np.zeros(len(data), int)
-    if classes is not None:
-        labels = pd.factorize(data.y.reshape(len(data), -1)[:, 0])[0]
-        order = order[np.argsort(labels[order], kind="stable")]
-        learnt[order] |= pd.Series(labels[order]).groupby(labels[order]).cumcount().lt(100).values
-    fold = np.empty(len(data), int)
-    fold[order] = np.arange(len(data)) % folds
-    alone = np.bincount(labels)[labels] == 1
-    tests = [fold == each for each in range(min(folds, len(data)))]
-    parts = parallel(
-        partial(_predicted, seeded(influence.model, 0), data, classes),
-        [((learnt & ~test) | alone, test) for test in tests],
-        "Cross-validating",
-        influence.n_jobs,
-        influence.verbose,
-    )
-    guess = np.empty((len(data), parts[0].shape[1]))
-    for test, part in zip(tests, parts, strict=True):
+    predict = partial(_predicted, seeded(influence.model, 0), influence.data, classes)
+    parts = parallel(predict, folds, "Cross-validating", influence.n_jobs, influence.verbose)
+    guess = np.empty((len(influence.data), parts[0].shape[1]))
+    for (_, test), part in zip(folds, parts, strict=True):
         guess[test] = part
     return guess
 
@@ -155,10 +159,10 @@ def _predicted(
 
 
 def _with_forest(
-    data: Dataset, truth: np.ndarray, guess: np.ndarray, trees: int, rng: np.random.Generator
+    data: Dataset, truth: np.ndarray, guess: np.ndarray, sample: np.ndarray, trees: int
 ) -> np.ndarray:
     """The guesses, blended with the forest's for a random sample and the most doubtful rows."""
-    table, sample = Table.of(data.features), some(np.arange(len(data)), FOREST_ROWS, rng)
+    table = Table.of(data.features)
     features = table.features(sample)
     if not features:
         return guess

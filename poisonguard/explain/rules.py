@@ -14,6 +14,7 @@ from poisonguard.dataset import Dataset
 from poisonguard.explain.conditions import Condition, cut, meeting, rounded_up, sentence, step
 from poisonguard.explain.features import Feature, Table, affordable, some
 from poisonguard.findings import count_rows
+from poisonguard.predictions import Output
 
 if TYPE_CHECKING:
     from poisonguard.influence import Influence
@@ -35,8 +36,12 @@ def rules(influence: "Influence", on: Any = None) -> pd.DataFrame:
     `cv_r2` is the tree's cross-validated fit. Where it is too poor there is one leaf of all rows,
     whose rule says that no simple rule holds.
     """
-    data, scores = influence.data, influence.scores(on)
-    labels = None if influence.output == "target" else data.answers.astype(str)
+    return rules_for(influence.data, influence.scores(on), influence.output)
+
+
+def rules_for(data: Dataset, scores: np.ndarray, output: Output) -> pd.DataFrame:
+    # A regressor's extreme targets have influence by definition, which would explain nothing.
+    labels = None if output == "target" else data.answers.astype(str)
     table, everyone = Table.of(data.features, labels), np.arange(len(data))
     rng = np.random.default_rng(0)
     features = table.features(some(everyone, 2000, rng))
@@ -131,7 +136,7 @@ def _cuts(
 ) -> Iterator[tuple[int, tuple[Condition, Condition]]]:
     """Each split as its two conditions, in the user's units. Missing values rank lowest."""
     reaches = tree.decision_path(ranks).toarray().astype(bool)
-    for node in np.flatnonzero(tree.tree_.children_left >= 0):
+    for node in np.flatnonzero(tree.tree_.children_left >= 0).tolist():
         place = tree.tree_.feature[node]
         feature, column = features[place], values[:, place]
         left = column[reaches[:, tree.tree_.children_left[node]]]

@@ -19,6 +19,7 @@ def plain(value: Any, width: int = 60) -> str:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return MISSING
     if isinstance(value, float | np.floating):
+        value = float(value)
         return f"{value:.{15 if abs(value) >= 1e5 and value % 1 == 0 else 6}g}"
     if isinstance(value, tuple):
         value = ", ".join(plain(part, width) for part in value)
