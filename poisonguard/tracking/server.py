@@ -18,7 +18,6 @@ import mlflow.server
 from google.protobuf.json_format import ParseDict, ParseError
 from mlflow.protos import model_registry_pb2 as messages
 from mlflow.server.constants import ARTIFACTS_DESTINATION_ENV_VAR, SERVE_ARTIFACTS_ENV_VAR
-from mlflow.server.fastapi_app import create_fastapi_app
 from mlflow.server.handlers import initialize_backend_stores
 
 from poisonguard.errors import GateError, InputError
@@ -34,6 +33,8 @@ logger = logging.getLogger("mlflow.poisonguard")
 
 def create_app() -> Any:
     """The `poisonguard` app: MLflow's server with the gate."""
+    from mlflow.server.fastapi_app import create_fastapi_app
+
     mlflow.server.app.before_request(_Gate.from_environment().check)
     is_uvicorn = os.environ.get("_MLFLOW_SGI_NAME", "uvicorn") == "uvicorn"
     return create_fastapi_app(mlflow.server.app) if is_uvicorn else mlflow.server.app
