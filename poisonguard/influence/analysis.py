@@ -1,22 +1,58 @@
 """`Influence`: the analysis on its own, with no MLflow and no flagging."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from importlib import import_module
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state, get_tags
 
-from poisonguard.containers import indexable
+from poisonguard.checks import check_estimator
+from poisonguard.containers import indexable, n_rows, take
 from poisonguard.dataset import Dataset
+from poisonguard.errors import InputError
 from poisonguard.influence.engine import Fit
-from poisonguard.influence.probing import blocks
-from poisonguard.influence.registry import choose
+from poisonguard.influence.probing import shown
+from poisonguard.influence.refits import Refits
+from poisonguard.influence.registry import choose, comes_from
+from poisonguard.influence.sizes import check_size
 from poisonguard.predictions import output_of, predictions
+
+if TYPE_CHECKING:
+    from poisonguard.explain.prediction import Explanation
+    from poisonguard.explain.reliance import Reliance
+
+LOCAL_CELLS = 2**21  # Numbers in one block of local scores: 16 MB beside the result.
 
 
 class Influence:
-    """How far removing each training row would shift a fitted model's predictions."""
+    """How far removing each training row would shift a fitted model's predictions.
+
+    The influence of row i on x is f(x) − f₋ᵢ(x), where f₋ᵢ is the same estimator fitted without
+    that row. The method is chosen to suit the model, and `engine` names it.
+
+    Parameters
+    ----------
+    fitted_model : a fitted classifier or regressor, a Pipeline that ends in one, or a torch module
+    X, y, sample_weight : what it was fitted on
+    norm : the order of the norm of a change in several outputs. By default half the L1 distance
+        for probabilities, and the Euclidean norm otherwise.
+    n_jobs : workers for refits
+    random_state : seeds whatever is sampled. Unset, it is a fixed seed.
+    verbose : True always shows progress, False never, and None for long work on a terminal
+
+    The last point pulls this line up, and no other row matters as much:
+
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 9]
+    >>> influence = Influence(LinearRegression().fit(X, y), X, y)
+    >>> int(influence.scores().argmax()), float(influence.local([[4]])[0, 4].round(2))
+    (4, 3.0)
+    """
 
     def __init__(
         self,
@@ -30,35 +66,131 @@ class Influence:
         random_state: Any = None,
         verbose: bool | None = None,
     ) -> None:
-        self.model, self.data = fitted_model, Dataset.of(X, y, sample_weight)
+        if comes_from(fitted_model, ("torch",)):
+            modules = import_module("poisonguard.influence.torch_modules")
+            fitted_model, y = modules.as_estimator(fitted_model, X, y), modules.on_host(y)
+        if norm is not None and not (isinstance(norm, Real) and float(norm) >= 1):
+            raise InputError(f"norm must be None or a number >= 1, such as 2, got {norm!r}.")
+        _check_model(fitted_model)
+        self.model, self.data = fitted_model, _dataset(fitted_model, X, y, sample_weight)
         self.output, self.norm = output_of(fitted_model), norm
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
-        seed = 0 if random_state is None else int(check_random_state(random_state).randint(2**31))
-        self._engine = choose(Fit(self.model, self.data, norm, n_jobs, seed, verbose))
+        self.seed = int(check_random_state(random_state or 0).randint(2**31 - 1))
+        check_size(self.model, self.data.X, self.data.y)
+        self._fit = Fit(self.model, self.data, norm, n_jobs, self.seed, verbose)
+        self._engine = choose(self._fit)
+
+    def __repr__(self) -> str:
+        return f"<Influence of {len(self.data):,} rows on {type(self.model).__name__}>"
 
     @property
     def engine(self) -> str:
+        """The method in words, with whatever it holds fixed or samples."""
         return self._engine.name
 
     def scores(self, on: Any = None) -> np.ndarray:
-        return self._training_scores.copy() if on is None else self._engine.scores(indexable(on))
+        """(n,) each row's mean shift of the predictions on `on`, by default the training rows."""
+        if on is None or on is self.data.X:
+            return self._training_scores.copy()
+        return self._engine.scores(self._sample(on))
+
+    def errors(self, on: Any = None) -> np.ndarray | None:
+        """(n,) the typical error of each score where refits are sampled, and otherwise None."""
+        if isinstance(self._engine, Refits) and self._engine.sampled:
+            return self._engine.errors(self.scores(on))
+        return None
 
     def local(self, X_new: Any) -> np.ndarray:
-        base, changes = predictions(self.model, X_new), self._engine.changes(X_new)
-        column = base.argmax(axis=1) if base.shape[1] > 2 else np.full(len(base), -1)
-        parts = blocks(np.arange(len(self.data)), base.size)
-        return np.vstack([changes(rows)[:, np.arange(len(base)), column] for rows in parts]).T
+        """(m, n) signed f(x) − f₋ᵢ(x): positive where row i pushes the prediction for x up.
 
-    def groups(self, by: Any, on: Any = None) -> pd.DataFrame:
+        For two classes this is the positive class's value, and for more the predicted class's.
+        With several targets the shape is (m, n, outputs).
+        """
+        X_new = self._sample(X_new)
+        base, changes = predictions(self.model, X_new), self._engine.changes(X_new)
+        pick: Any = np.s_[:, :, -1]
+        if self.data.y.ndim > 1:
+            pick = np.s_[:]
+        elif base.shape[1] > 2:
+            pick = np.s_[:, np.arange(len(base)), base.argmax(axis=1)]
+        local = np.empty((len(self.data), *base[None][pick].shape[1:]))
+        for rows in shown(np.arange(len(self.data)), base.size, self._fit, LOCAL_CELLS):
+            local[rows] = changes(rows)[pick]
+        return local.swapaxes(0, 1)
+
+    def groups(self, by: Any, on: Any = None, *, max_refits: int = 100) -> pd.DataFrame:
+        """The shift from removing each source or period, beside ordinary groups of its size."""
         from poisonguard.explain.groups import groups
 
-        return groups(self, by, on)
+        return groups(self, by, on, max_refits=max_refits)
 
     def rules(self, on: Any = None) -> pd.DataFrame:
+        """Which kinds of row are influential, as rules over the user's own columns."""
         from poisonguard.explain.rules import rules
 
         return rules(self, on)
 
+    def recheck(self, top: int | None = 100) -> pd.DataFrame:
+        """The rows whose answers to check first, most doubtful first."""
+        from poisonguard.explain.recheck import recheck
+
+        return recheck(self, top)
+
+    def reliance(self, X_new: Any) -> "Reliance":
+        """Which training rows carry the predictions on another sample, and what data to collect."""
+        from poisonguard.explain.reliance import reliance
+
+        return reliance(self, X_new)
+
+    def explain(self, x: Any, top: int = 5) -> "Explanation":
+        """The training rows that pushed one prediction up and down most."""
+        from poisonguard.explain.prediction import explain
+
+        return explain(self, x, top)
+
     @cached_property
     def _training_scores(self) -> np.ndarray:
         return self._engine.scores(self.data.X)
+
+    def _sample(self, X: Any) -> Any:
+        X = indexable(X)
+        if getattr(X, "ndim", 1) == 0 or isinstance(X, str) or n_rows(X) == 0:
+            raise InputError("The sample has no rows. Pass rows like X's, such as X[:1] for one.")
+        _check_predicts(self.model, X)
+        return X
+
+
+def _check_model(model: Any) -> None:
+    if hasattr(model, "flagged_"):
+        raise InputError(
+            "A PoisonGuard holds its rows' scores in .influence_. To analyse the cleaned model, "
+            "pass its .estimator_ and the rows that are not .flagged_."
+        )
+    check_estimator(model)
+    if get_tags(model).input_tags.pairwise:
+        raise InputError(
+            "A row cannot be removed from a precomputed kernel or distance matrix. "
+            "Pass the features, and give the model the kernel or metric as a function."
+        )
+
+
+def _dataset(model: Any, X: Any, y: Any, sample_weight: Any) -> Dataset:
+    data = Dataset.of(X, y, sample_weight)
+    if data.y.shape[1:] == (1,) and get_tags(model).target_tags.single_output:
+        data = replace(data, y=data.y[:, 0])
+    _check_predicts(model, data.X)
+    if is_classifier(model) and data.y.ndim == 1:
+        strangers = set(pd.unique(data.y)) - set(model.classes_)
+        if strangers:
+            raise InputError(
+                f"y holds the label {min(map(str, strangers))!r}, which the model does not know. "
+                "Pass the rows and answers that it was fitted on."
+            )
+    return data
+
+
+def _check_predicts(model: Any, X: Any) -> None:
+    try:
+        predictions(model, take(X, np.arange(1)))
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"The model cannot predict for these rows: {error}") from error

@@ -1,55 +1,172 @@
-"""One Newton step on the objective without the row."""
+"""Linear models: a Newton step for each row, and a full solve where one step is not enough."""
 
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.special import softmax
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 
+from poisonguard.influence import losses, probing
+from poisonguard.influence.curvature import Curvature, Moves
 from poisonguard.influence.engine import Changes, Engine, Fit
-from poisonguard.influence.probing import mean_shift
+from poisonguard.influence.matrices import backward, column_squares, forward, row_squares
+from poisonguard.influence.objectives import objective_of
+from poisonguard.influence.optimum import optimum
+from poisonguard.influence.probing import TOP_PROBES, TOP_ROWS, blocks, top, weighted_sample
+from poisonguard.influence.problem import minimise, set_out
+
+SOLVE_CELLS = 2**18  # Rows solved in full, times all raw scores: about 20 ms.
+LONG_STEP = 0.25  # Below this move in its own raw score, a row's Newton step errs by about 1%.
+EXACT_PAIRS = 25_000**2  # Least squares takes every pair of rows up to here: about a second.
+FULL_CELLS = 2**21  # Changes worked out through the link itself, not its slope: about 30 ms.
+BATCH_CELLS = 2**23  # Numbers in the largest array of a batch of solves.
 
 
 def build(fit: Fit) -> Engine | None:
-    return Newton(fit) if type(fit.model) in (LinearRegression, Ridge, LogisticRegression) else None
-
-
-def _design(X: Any) -> np.ndarray:
-    X = X.toarray() if sparse.issparse(X) else np.asarray(X, dtype=float)
-    return np.column_stack([X, np.ones(len(X))])
+    objective = objective_of(fit)
+    found = None if objective is None else optimum(*set_out(fit, objective))
+    return None if found is None else Newton(fit, *found)
 
 
 class Newton:
-    name = "Newton step"
-
-    def __init__(self, fit: Fit) -> None:
-        self.fit, model, Z = fit, fit.model, _design(fit.data.X)
-        if fit.output == "probability":
-            p = model.predict_proba(fit.data.X)
-            g = p - (fit.data.y.reshape(-1, 1) == model.classes_)
-            W = p[:, :, None] * (np.eye(p.shape[1]) - p[:, None, :])
-            alpha = 1 / model.C if isinstance(model.C, int | float) else model.alpha
-            alpha *= 2 if p.shape[1] == 2 else 1
-        else:
-            g = (model.predict(fit.data.X).reshape(len(Z), -1)) - fit.data.y.reshape(len(Z), -1)
-            W, alpha = np.tile(np.eye(g.shape[1]), (len(Z), 1, 1)), getattr(model, "alpha", 0)
-        g, W, k, d = g * fit.weights[:, None], W * fit.weights[:, None, None], len(g.T), len(Z.T)
-        H = np.block([[(Z.T * W[:, a, b]) @ Z for b in range(k)] for a in range(k)])
-        H += np.diag(np.tile(np.r_[np.full(d - 1, alpha), 0], k))
-        inverse = np.linalg.pinv(H, hermitian=True).reshape(k, d, k, d)
-        solved = np.einsum("adbe,ne->nadb", inverse, Z, optimize=True)
-        lever = np.einsum("nadb,nd->nab", solved, Z)
-        pull = np.linalg.solve(np.eye(k) * (1 + 1e-12) - W @ lever, g[..., None])[..., 0]
-        self.steps = np.einsum("nadb,nb->nad", solved, pull)
+    def __init__(self, fit: Fit, curvature: Curvature, note: str) -> None:
+        self.fit, self.curvature, self.theta = fit, curvature, curvature.theta
+        self.problem, objective = curvature.problem, curvature.problem.objective
+        self.link, self.weighting = objective.link, objective.weighting
+        self.exact = objective.quadratic and curvature.exact and not self.weighting.varies
+        self.name = "exact leave-one-out" if self.exact else "Newton step"
+        self.name += "" if curvature.exact else ", approximate curvature"
+        self.name += ", tuning held fixed" * type(fit.model).__name__.endswith("CV") + note
+        self.drift = self._drift()
+        self.solved_rows = np.arange(0) if self.exact else np.sort(self._doubtful())
+        self.solved_steps = self._solve(self.solved_rows)
+        self.gain = 1.0 if curvature.exact else self._gain()
 
     def changes(self, X: Any) -> Changes:
-        Z = _design(X)
-        if self.fit.output == "target":
-            return lambda rows: -(self.steps[rows] @ Z.T).transpose(0, 2, 1)
-        p = self.fit.model.predict_proba(X).T
-        raw = np.log(p + 1e-300)
-        return lambda rows: (p - softmax(raw + self.steps[rows] @ Z.T, axis=1)).transpose(0, 2, 1)
+        return self._changes(self._design(X), len(self.fit.data))
 
     def scores(self, X: Any) -> np.ndarray:
-        return mean_shift(self, self.fit, X)
+        """All rows through the link's slope, then the highest through the link itself."""
+        Z, rows = self._design(X), np.arange(len(self.fit.data))
+        size = Z.shape[0] * len(self.theta)
+        if self.exact and len(rows) * size <= EXACT_PAIRS:
+            return self._linearised(Z, np.full(Z.shape[0], 1 / Z.shape[0]))
+        scores, importance = np.zeros(len(rows)), self._importance(Z)
+        if len(rows) * size > FULL_CELLS:
+            count = probing.count_probes(len(rows) * len(self.theta))
+            probes, weights = weighted_sample(importance, max(count, 256 // len(self.theta)))
+            scores = self._linearised(Z[probes].astype(np.float32), weights)
+            rows = np.union1d(top(scores, max(TOP_ROWS, FULL_CELLS // size)), self.solved_rows)
+        probes, weights = weighted_sample(importance, max(TOP_PROBES, FULL_CELLS // len(scores)))
+        changes = self._changes(Z[probes], len(rows))
+        for block in blocks(rows, len(probes) * len(self.theta)):
+            scores[block] = self.fit.distance(changes(block)) @ weights
+        return scores
+
+    def _design(self, X: Any) -> Any:
+        return self.problem.Z if X is self.fit.data.X else self.problem.design(X)
+
+    def _moves(self, Z: Any, count: int) -> Moves:
+        newton, solved = self.curvature.moves(Z, count), forward(self.solved_steps, Z)
+        drift = None if self.drift is None else forward(self.drift, Z).astype(Z.dtype)
+        slots = np.full(len(self.fit.data), -1)
+        slots[self.solved_rows] = np.arange(len(self.solved_rows))
+
+        def moves(rows: np.ndarray) -> np.ndarray:
+            moved = newton(rows)
+            if self.gain != 1:
+                moved *= self.gain
+            if drift is not None:
+                counts = self.weighting.counts[rows, None, None].astype(Z.dtype)
+                moved += counts * drift[self.weighting.codes[rows]]
+            slot = slots[rows]
+            moved[slot >= 0] = solved[slot[slot >= 0]]
+            return moved
+
+        return moves
+
+    def _changes(self, Z: Any, count: int) -> Changes:
+        raw, moves, predict = forward(self.theta, Z), self._moves(Z, count), self.link.predict
+        base = predict(raw)
+        return lambda rows: (base - predict(raw + moves(rows))).swapaxes(1, 2)
+
+    def _linearised(self, Z: Any, weights: np.ndarray) -> np.ndarray:
+        """Each row's weighted sum of shifts, to first order in the link, in Z's own precision."""
+        rows, scores = np.arange(len(self.fit.data)), np.zeros(len(self.fit.data))
+        for part in blocks(np.arange(len(weights)), self.theta.size, 4 * BATCH_CELLS):
+            moves, raw = self._moves(Z[part], len(rows)), forward(self.theta, Z[part])
+            slope, share = self.link.slope(raw.astype(Z.dtype)), weights[part]
+            share = (share * self._steepness(raw) if len(raw) == 1 else share).astype(Z.dtype)
+            for block in probing.shown(rows, min(raw.size, 4096), self.fit):
+                moved = moves(block)
+                if len(raw) == 1:
+                    scores[block] += np.abs(moved, out=moved)[:, 0] @ share
+                else:
+                    scores[block] += self.fit.distance(slope(moved).swapaxes(1, 2)) @ share
+        return scores
+
+    def _steepness(self, raw: np.ndarray) -> np.ndarray:
+        """The shift in each prediction for a unit move in its largest raw score."""
+        unit = (raw == raw.max(axis=0)) if self.link is losses.SOFTMAX else np.ones_like(raw)
+        return self.fit.distance(self.link.slope(raw)(unit).T)
+
+    def _importance(self, Z: Any) -> np.ndarray:
+        """A prediction moves more where the link is steep, and where its row is far out."""
+        squares = column_squares(Z, np.ones(Z.shape[0]))
+        farness = np.sqrt(row_squares(Z, 1 / np.where(squares > 0, squares, 1)))
+        steepness = self._steepness(forward(self.theta, Z))
+        return farness * (steepness + steepness.mean() / 100 + np.finfo(np.float32).tiny)
+
+    def _drift(self) -> np.ndarray | None:
+        """(classes, outputs, columns): the move from reweighting the rest, per count that goes."""
+        weighting, problem = self.weighting, self.problem
+        if not weighting.varies:
+            return None
+        classes = np.arange(len(weighting.totals))
+        typical = weighting.totals / np.bincount(weighting.codes)
+        change = weighting.factors_less(classes, typical) - weighting.factors(weighting.totals)
+        pulls = problem.derivatives(forward(self.theta, problem.Z), weighting.sample).gradient
+        members = (weighting.codes == code for code in classes)
+        sums = np.stack([backward(pulls[:, rows], problem.Z[rows]) for rows in members])
+        gradients = (change.swapaxes(0, 1) @ sums.swapaxes(0, 1)).swapaxes(0, 1)
+        return -self.curvature.solve(gradients) / np.where(typical > 0, typical, 1)[:, None, None]
+
+    def _doubtful(self) -> np.ndarray:
+        """The rows to solve in full: as many as are cheap, and those with long steps."""
+        objective, weighting = self.problem.objective, self.weighting
+        most = SOLVE_CELLS // (len(self.theta) * max(self.problem.Z.shape))
+        if most >= len(self.fit.data):
+            return np.flatnonzero(weighting.counts + weighting.sample > 0)
+        own, bends = self.curvature.own_moves(), self.curvature.bends
+        length = np.abs(own).max(axis=0)
+        if self.link in (losses.IDENTITY, losses.FIRST):  # Raw scores are in the answers' units.
+            residuals = objective.y - self.link.predict(forward(self.theta, self.problem.Z))
+            length /= max(np.median(np.abs(residuals)), np.finfo(np.float32).tiny)
+        size = np.abs((own * bends.gradient).sum(axis=0))
+        doubtful = (length > LONG_STEP) | (not self.curvature.exact)
+        rows = np.union1d(top(size, most), top(size * doubtful, TOP_ROWS))
+        if weighting.varies:  # A row that is much of its class changes the others' weights a lot.
+            share = weighting.counts / np.maximum(weighting.totals, 1e-300)[weighting.codes]
+            rows = np.union1d(rows, top(share * (share > 0.05), TOP_ROWS))
+        return rows
+
+    def _solve(self, rows: np.ndarray) -> np.ndarray:
+        """The steps to the true minima without these rows."""
+        problem, steps = self.problem, [np.zeros((0, *self.theta.shape))]
+        if len(rows):
+            left = problem.gradient(self.theta, self.curvature.bends.gradient)
+        tolerance = 1e-9 if problem.objective.quadratic else 5e-3
+        width = len(self.theta) * max(problem.Z.shape)
+        for block in blocks(rows, width, BATCH_CELLS // 2):
+            weights, precondition = self.weighting.without(block), self.curvature.precondition
+            minima = minimise(problem, self.theta, weights, precondition, tolerance, 50, left)
+            steps.append(minima - self.theta)
+        return np.concatenate(steps)
+
+    def _gain(self) -> float:
+        """An approximate curvature makes all steps too long or too short. The solved ones tell."""
+        Z = probing.sample(self.problem.Z, TOP_PROBES, 0)
+        raw = forward(self.theta, Z)
+        true, rough = (
+            self.fit.distance(self.link.slope(raw)(forward(steps, Z)).swapaxes(1, 2)).mean(axis=1)
+            for steps in (self.solved_steps, self.curvature.steps(self.solved_rows))
+        )
+        return float(np.median(true[rough > 0] / rough[rough > 0])) if rough.any() else 1.0

@@ -8,23 +8,81 @@ import numpy as np
 from poisonguard.containers import n_rows, take
 from poisonguard.influence.engine import Engine, Fit
 from poisonguard.predictions import predictions
+from poisonguard.progress import track
 
 BLOCK_CELLS = 2**18  # Numbers in one block of changes: small enough to stay in a core's cache.
-PROBES = 1024
+ALL_PAIRS = 2**24  # Up to this many changes, a fraction of a second's work, none is left out.
+FEWEST_PROBES = 128  # A mean of this many normal sizes is within 7%, far less than rows differ.
+TOP_ROWS = 32  # Enough to hold the true top 20 when the first estimates are rough.
+TOP_PROBES = 8192  # A mean of this many is within 1%.
 
 
 def mean_shift(engine: Engine, fit: Fit, X: Any, rows: np.ndarray | None = None) -> np.ndarray:
-    """Each training row's mean shift over X. Rows outside `rows`, if given, score 0."""
+    """Each training row's mean shift over X. Rows outside `rows`, if given, score 0.
+
+    A large X is sampled, and the rows that score highest are then done again on far more of it.
+    """
     rows = np.arange(len(fit.data)) if rows is None else rows
-    if n_rows(X) > PROBES:
-        X = take(X, np.sort(np.random.default_rng(fit.seed).permutation(n_rows(X))[:PROBES]))
-    changes, scores = engine.changes(X), np.zeros(len(fit.data))
-    for block in blocks(rows, predictions(fit.model, X).size):
-        scores[block] = fit.distance(changes(block)).mean(axis=1)
+    outputs, scores = count_outputs(fit), np.zeros(len(fit.data))
+
+    def score(rows: np.ndarray, count: int) -> None:
+        probes = sample(X, count, fit.seed)
+        changes = engine.changes(probes)
+        for block in shown(rows, n_rows(probes) * outputs, fit):
+            scores[block] = fit.distance(changes(block)).mean(axis=1)
+
+    count = count_probes(len(rows) * outputs)
+    score(rows, count)
+    if count < min(n_rows(X), TOP_PROBES):
+        score(top(scores, TOP_ROWS), TOP_PROBES)
     return scores
+
+
+def count_outputs(fit: Fit) -> int:
+    return predictions(fit.model, take(fit.data.X, np.arange(1))).shape[1]
+
+
+def count_probes(cells_each: int, cells: int = ALL_PAIRS) -> int:
+    return max(FEWEST_PROBES, cells // max(1, cells_each))
+
+
+def sample(X: Any, count: int, seed: int) -> Any:
+    """At most `count` of the rows, at random."""
+    if n_rows(X) <= count:
+        return X
+    return take(X, np.sort(np.random.default_rng(seed).choice(n_rows(X), count, replace=False)))
+
+
+def weighted_sample(importance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positions drawn in proportion to importance, and the weights that give the mean over all.
+
+    The draws are evenly spaced in order of importance, so they do not depend on row order.
+
+    >>> weighted_sample(np.array([1.0, 9, 1, 1]), 4)
+    (array([2, 1]), array([0.75, 0.25]))
+    """
+    if len(importance) <= count:
+        return np.arange(len(importance)), np.full(len(importance), 1 / len(importance))
+    order = np.argsort(importance)
+    cumulative = np.cumsum(importance[order])
+    step = cumulative[-1] / count
+    drawn = order[np.unique(np.searchsorted(cumulative, (np.arange(count) + 0.5) * step))]
+    return drawn, np.maximum(step / importance[drawn], 1) / len(importance)
+
+
+def top(values: np.ndarray, count: int) -> np.ndarray:
+    """Positions of the largest positive values, at most `count` of them."""
+    rows = np.flatnonzero(values > 0)
+    return rows if len(rows) <= count else rows[np.argpartition(-values[rows], count)[:count]]
 
 
 def blocks(rows: np.ndarray, width: int, cells: int = BLOCK_CELLS) -> Iterator[np.ndarray]:
     """The positions in pieces, for work that takes `width` numbers for each."""
     step = max(1, cells // max(1, width))
     return (rows[start : start + step] for start in range(0, len(rows), step))
+
+
+def shown(rows: np.ndarray, width: int, fit: Fit, cells: int = BLOCK_CELLS) -> Iterator[np.ndarray]:
+    """`blocks`, under a progress bar."""
+    parts = list(blocks(rows, width, cells))
+    return track(parts, "Measuring influence", len(parts), fit.verbose)

@@ -1,5 +1,6 @@
 """Which engine analyses which model."""
 
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -9,7 +10,10 @@ from poisonguard.influence.refits import Refits
 # Each engine's module, with the packages whose estimators it is offered. The first to accept wins.
 # A module is imported only for such an estimator, so it may import an optional library.
 ENGINES: dict[str, tuple[str, ...]] = {
-    "wrappers": ("sklearn.pipeline",),
+    "wrappers": ("sklearn.base",),
+    "svms": ("sklearn.svm",),
+    "kernel_ridge": ("sklearn.kernel_ridge",),
+    "neighbours": ("sklearn.neighbors",),
     "linear": ("sklearn.linear_model", "sklearn.svm"),
     "forests": ("sklearn.tree", "sklearn.ensemble"),
     "boosting": ("sklearn.ensemble", "lightgbm", "xgboost"),
@@ -18,7 +22,8 @@ ENGINES: dict[str, tuple[str, ...]] = {
 
 def choose(fit: Fit) -> Engine:
     """The fastest engine whose formula matches the model, or else real refits."""
-    return formula(fit) or Refits(fit)
+    fitted = getattr(fit.model, "best_estimator_", fit.model)  # A search's tuning is held fixed.
+    return formula(fit) or Refits(replace(fit, model=fitted))
 
 
 def formula(fit: Fit) -> Engine | None:

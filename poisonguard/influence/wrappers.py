@@ -1,37 +1,137 @@
-"""Estimators that hold another: the inner model's engine, seen through the wrapper."""
+"""Estimators that hold others: the inner models' engines, seen through the wrapper."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import TargetEncoder
 
 from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.probing import mean_shift
 from poisonguard.influence.registry import formula
+from poisonguard.influence.scaling import with_rescaling
+from poisonguard.predictions import predictions
 
 
 def build(fit: Fit) -> Engine | None:
-    if type(fit.model) is not Pipeline:
-        return None
-    steps, last = fit.model[:-1], fit.model[-1]
-    if len(fit.model) == 1:
-        return formula(replace(fit, model=last))
-    X = steps.transform(fit.data.X)
-    inner = formula(replace(fit, model=last, data=replace(fit.data, X=X)))
-    return inner and Piped(inner, steps)
+    model = fit.model
+    if type(model) is Pipeline:
+        return _pipeline(fit)
+    if hasattr(model, "best_estimator_"):
+        inner = formula(replace(fit, model=model.best_estimator_))
+        return inner and Piped(inner, [], fit, ", tuning held fixed")
+    if type(model) is TransformedTargetRegressor:
+        return _transformed_target(fit)
+    if type(model) in (OneVsRestClassifier, MultiOutputClassifier, MultiOutputRegressor):
+        return _one_per_output(fit)
+    return None
 
 
 @dataclass(frozen=True)
 class Piped:
+    """The inner engine, on rows that went through fitted steps first."""
+
     inner: Engine
-    steps: Any
+    steps: list[Any]
+    fit: Fit
+    note: str
+    transformed: Any = None
 
     @property
     def name(self) -> str:
-        return self.inner.name
+        return self.inner.name.replace(self.note, "") + self.note
 
     def changes(self, X: Any) -> Changes:
-        return self.inner.changes(self.steps.transform(X))
+        return self.inner.changes(self._transform(X))
 
     def scores(self, X: Any) -> np.ndarray:
-        return self.inner.scores(self.steps.transform(X))
+        return self.inner.scores(self._transform(X))
+
+    def _transform(self, X: Any) -> Any:
+        known = X is self.fit.data.X and self.transformed is not None
+        return self.transformed if known else _through(self.steps, X)
+
+
+@dataclass(frozen=True)
+class Combined:
+    """`combine` turns the parts' predictions, one array each, into the wrapper's."""
+
+    parts: list[tuple[Any, Engine]]
+    combine: Callable[[list[np.ndarray]], np.ndarray]
+    fit: Fit
+
+    @property
+    def name(self) -> str:
+        return " and ".join(dict.fromkeys(engine.name for _, engine in self.parts))
+
+    def changes(self, X: Any) -> Changes:
+        parts = [(predictions(model, X), engine.changes(X)) for model, engine in self.parts]
+        before = self.combine([base for base, _ in parts])
+        return lambda rows: before - self.combine([base - change(rows) for base, change in parts])
+
+    def scores(self, X: Any) -> np.ndarray:
+        return mean_shift(self, self.fit, X)
+
+
+def _pipeline(fit: Fit) -> Engine | None:
+    *steps, last = (step for _, step in fit.model.steps if step not in (None, "passthrough"))
+    if any(isinstance(part, TargetEncoder) for part in fit.model.get_params().values()):
+        return None  # The model trained on cross-fitted values, which each row's answer enters.
+    X = _through(steps, fit.data.X)
+    inner = formula(replace(fit, model=last, data=replace(fit.data, X=X)))
+    if inner is None or not steps:
+        return inner
+    return with_rescaling(Piped(inner, steps, fit, ", preprocessing held fixed", X), fit, X)
+
+
+def _through(steps: list[Any], X: Any) -> Any:
+    for step in steps:
+        X = step.transform(X)
+    return X
+
+
+def _transformed_target(fit: Fit) -> Engine | None:
+    transformer, y = fit.model.transformer_, fit.data.y.astype(float)
+    inner_y = np.asarray(transformer.transform(y.reshape(len(y), -1))).reshape(y.shape)
+
+    def combine(parts: list[np.ndarray]) -> np.ndarray:
+        flat = transformer.inverse_transform(parts[0].reshape(-1, parts[0].shape[-1]))
+        return np.asarray(flat).reshape(parts[0].shape)
+
+    return _combined(fit, [fit.model.regressor_], [inner_y], combine)
+
+
+def _one_per_output(fit: Fit) -> Engine | None:
+    model, y = fit.model, fit.data.y
+    if type(model) is not OneVsRestClassifier:
+        columns = list(y.reshape(len(y), -1).T)
+        return _combined(fit, model.estimators_, columns, lambda parts: np.concatenate(parts, -1))
+    columns = list(model.label_binarizer_.transform(y).T.toarray())
+    if len(columns) == 1:
+        return _combined(fit, model.estimators_, columns, lambda parts: parts[0])
+
+    def combine(parts: list[np.ndarray]) -> np.ndarray:
+        values = np.moveaxis(np.stack([part[..., -1] for part in parts]), 0, -1)
+        if fit.output != "probability" or model.multilabel_:
+            return values
+        return values / np.maximum(values.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
+
+    return _combined(fit, model.estimators_, columns, combine)
+
+
+def _combined(
+    fit: Fit, models: list[Any], answers: list[np.ndarray], combine: Any
+) -> Engine | None:
+    parts = []
+    for model, y in zip(models, answers, strict=True):
+        inner = replace(fit, model=model, data=replace(fit.data, y=y))
+        engine = formula(inner)
+        if engine is None or inner.output != fit.output:
+            return None
+        parts.append((model, engine))
+    return Combined(parts, combine, fit)

@@ -1,0 +1,65 @@
+"""Products that are the same for dense and sparse matrices of rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from poisonguard.influence.probing import BLOCK_CELLS
+
+
+def numeric(X: Any) -> Any:
+    """X as a float array or a CSR array. It may share memory with X."""
+    X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False)
+    return sparse.csr_array(X) if sparse.issparse(X) else X
+
+
+def dense(X: Any) -> np.ndarray:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def forward(theta: np.ndarray, Z: Any) -> np.ndarray:
+    """(..., columns) parameters to (..., rows) raw scores."""
+    flat = theta.reshape(-1, theta.shape[-1]) @ Z.T
+    return np.ascontiguousarray(flat).reshape(*theta.shape[:-1], Z.shape[0])
+
+
+def backward(values: np.ndarray, Z: Any) -> np.ndarray:
+    """(..., rows) multipliers to the (..., columns) sums of the rows that they multiply."""
+    return forward(values, Z.T)
+
+
+def gram(Z: Any, weights: np.ndarray) -> np.ndarray:
+    """Zᵀ diag(weights) Z"""
+    if sparse.issparse(Z):
+        return (Z.T @ (sparse.diags_array(weights) @ Z)).toarray()
+    total = np.zeros((Z.shape[1], Z.shape[1]))
+    for part in slices(*Z.shape):
+        total += (Z[part].T * weights[part]) @ Z[part]
+    return total
+
+
+def row_squares(Z: Any, scale: np.ndarray) -> np.ndarray:
+    """Σⱼ scaleⱼ Zᵢⱼ², for each row."""
+    if sparse.issparse(Z):
+        return _squared(Z) @ scale
+    return np.concatenate([np.square(Z[part]) @ scale for part in slices(*Z.shape)])
+
+
+def column_squares(Z: Any, weights: np.ndarray) -> np.ndarray:
+    """Σᵢ weightsᵢ Zᵢⱼ², for each column and each (..., rows) set of weights."""
+    if sparse.issparse(Z):
+        return weights @ _squared(Z)
+    return np.sum([weights[..., part] @ np.square(Z[part]) for part in slices(*Z.shape)], axis=0)
+
+
+def slices(rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that stay in cache, yet are long enough to multiply at full speed."""
+    step = max(256, BLOCK_CELLS // 4 // max(1, width))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def _squared(Z: Any) -> Any:
+    return sparse.csr_array((Z.data**2, Z.indices, Z.indptr), shape=Z.shape)

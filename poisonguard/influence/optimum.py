@@ -1,0 +1,62 @@
+"""The check that a fitted model minimises the objective that was read from its settings."""
+
+import numpy as np
+
+from poisonguard.influence import losses
+from poisonguard.influence.curvature import Curvature, curvature_at
+from poisonguard.influence.matrices import forward
+from poisonguard.influence.problem import Problem, minimise
+
+MATCH = 0.02  # A row's influence is in proportion to its residual, so this is its error too.
+ROUNDING = 0.002  # Of the answers' spread: what default tolerances leave of a near-perfect fit.
+STOPPED = 3e-4  # lbfgs stops by default once the mean loss's gradient is under 1e-4.
+STILL = 0.01  # A move in raw scores that changes the curvature by about 1%.
+
+
+def optimum(problem: Problem, fitted: np.ndarray) -> tuple[Curvature, str] | None:
+    """The curvature at the minimum, and a note on the fit. None if the fit is not at the minimum.
+
+    A default fit can lie further from the minimum than one row moves it, so it is polished first.
+    """
+    weights, quadratic = problem.objective.weighting.weights, problem.objective.quadratic
+    raw = forward(fitted, problem.Z)
+    before = problem.derivatives(raw, weights)
+    if not np.isfinite(before.gradient).all():
+        return None
+    curvature = curvature_at(problem, fitted, before)
+    tolerance = 1e-8 if quadratic or raw.size < 10_000 else 1e-2
+    theta = minimise(problem, fitted, weights[None], curvature.precondition, tolerance, 50)[0]
+    polished = forward(theta, problem.Z)
+    after = problem.derivatives(polished, weights)
+
+    gap = _gap(problem, raw, polished)
+    if not (gap <= MATCH or _stopped_by_its_own_rule(problem, fitted, before)):
+        return None
+    note = "" if gap <= MATCH else f", at the minimum (the fit stopped {gap:.0%} short of it)"
+    same_set = not problem.has_l1 or ((theta == 0) == (fitted == 0)).all()
+    same_bend = np.abs(after.own - before.own).mean() <= STILL * before.own.mean()
+    if same_set and same_bend:
+        curvature.theta, curvature.bends = theta, after
+        return curvature, note
+    return curvature_at(problem, theta, after), note
+
+
+def _gap(problem: Problem, raw: np.ndarray, polished: np.ndarray) -> float:
+    """How far polishing moved the predictions, as a share of the residuals."""
+    y, predict = problem.objective.y, problem.objective.link.predict
+    before, after = predict(raw)[-len(y) :], predict(polished)[-len(y) :]
+    spread = np.abs(y - y.mean(axis=1, keepdims=True)).mean() + 1e-3 * np.abs(y).mean()
+    scale = np.abs(y - after).mean() + spread * ROUNDING / MATCH
+    return float(np.abs(after - before).mean() / max(scale, np.finfo(float).tiny))
+
+
+def _stopped_by_its_own_rule(
+    problem: Problem, fitted: np.ndarray, bends: losses.Derivatives
+) -> bool:
+    """With many rows and rare columns, a converged classifier is still some way from the minimum."""
+    if problem.objective.link not in (losses.LOGIT, losses.SOFTMAX) or not problem.l2.any():
+        return False
+    gradient = problem.gradient(fitted, bends.gradient)
+    if problem.design.centre is not None:
+        gradient[:, :-1] += gradient[:, -1:] * problem.design.centre
+    return bool(np.abs(gradient).max() <= STOPPED * problem.objective.weighting.weights.sum())

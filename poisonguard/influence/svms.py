@@ -1,0 +1,217 @@
+"""Support vector machines with a hinge or ε-insensitive loss. Only support vectors matter."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
+
+from poisonguard.influence.duals import Dual, Kernel, Removals, recovered, removals
+from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.matrices import dense, numeric
+from poisonguard.influence.objectives import bias_column, indicators, parameters_of, targets
+from poisonguard.influence.optimum import MATCH
+from poisonguard.influence.probing import mean_shift
+from poisonguard.influence.weighting import Weighting, by_class, summed
+
+NEAR_MARGIN = 0.01  # Of the targets' spread: liblinear leaves its margin vectors nearer than this.
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """One of a model's problems: its training positions, its targets and its solution."""
+
+    rows: np.ndarray
+    target: np.ndarray
+    dual: Dual
+
+    @property
+    def unit(self) -> float:
+        return float(np.abs(self.target - self.target.mean()).mean()) or 1.0
+
+
+def build(fit: Fit) -> Engine | None:
+    model = fit.model
+    if type(model) in (SVC, SVR) and model.kernel != "sigmoid" and fit.output != "probability":
+        read = _libsvm
+    elif type(model) is LinearSVC and (model.loss, model.multi_class) == ("hinge", "ovr"):
+        read = _liblinear
+    elif type(model) is LinearSVR and model.loss == "epsilon_insensitive":
+        read = _liblinear
+    else:
+        return None
+    X, weighting = numeric(fit.data.X).astype(float, copy=False), _weighting(fit)
+    solved = []
+    for index, machine in enumerate(read(fit, X, weighting.weights * model.C)):
+        near = None if machine is None else _near_rows(machine)
+        if machine is None or near is None:
+            return None
+        codes, growth = weighting.codes[machine.rows], _growth(weighting, machine, index)
+        solved.append((machine, near, removals(machine.dual, near, codes, growth, fit)))
+    return SupportVectors(fit, X, solved)
+
+
+class SupportVectors:
+    def __init__(self, fit: Fit, X: Any, solved: list[tuple[Machine, np.ndarray, Removals]]):
+        self.fit, self.X, self.solved, self.kernel = fit, X, solved, solved[0][0].dual.kernel
+        self.name = "support vectors' dual"
+        self.near = np.unique(np.concatenate([machine.rows[near] for machine, near, _ in solved]))
+        self.slots = np.full((len(solved), X.shape[0]), -1, dtype=np.int32)
+        for slots, (machine, _, found) in zip(self.slots, solved, strict=True):
+            slots[machine.rows[found.support]] = np.arange(len(found.support))
+        self.votes = len(solved) > 1 and getattr(fit.model, "decision_function_shape", "") == "ovr"
+
+    def scores(self, X: Any) -> np.ndarray:
+        return mean_shift(self, self.fit, X, np.flatnonzero((self.slots >= 0).any(axis=0)))
+
+    def changes(self, X: Any) -> Changes:
+        X = numeric(X).astype(float, copy=False)
+        X = sparse.csr_array(X) if sparse.issparse(self.X) else dense(X)
+        moves = self._moves(X)
+        if self.votes:
+            return self._through_votes(X, moves)
+
+        def changes(rows: np.ndarray) -> np.ndarray:
+            changed = np.zeros((len(self.solved), len(rows), X.shape[0]))
+            for index, moving, moved in moves(rows):
+                changed[index, moving] = -moved
+            return changed.transpose(1, 2, 0)
+
+        return changes
+
+    def _moves(self, X: Any) -> Any:
+        """For each machine: which of the given rows it leans on, and how they move its values."""
+        K_near = self.kernel(self.X[self.near], X)
+        drifts = [self.kernel.expand(r.groups, m.dual.X, X) for m, _, r in self.solved]
+
+        def moves(rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+            slots = self.slots[:, rows]
+            active = (slots >= 0).any(axis=0)
+            if not active.any():
+                return
+            K_own, places = self.kernel(self.X[rows[active]], X), np.cumsum(active) - 1
+            for index in np.flatnonzero((slots >= 0).any(axis=1)):
+                (machine, near, found), moving = self.solved[index], slots[index] >= 0
+                slot, K = slots[index, moving], K_near
+                if len(near) < len(K):
+                    K = K[np.searchsorted(self.near, machine.rows[near])]
+                moved = found.changes[slot] @ K + found.shifts[slot, None]
+                moved -= found.dropped[slot, None] * K_own[places[moving]]
+                if found.growth.size:
+                    moved += found.growth[slot] @ drifts[index]
+                yield index, moving, moved
+
+        return moves
+
+    def _through_votes(self, X: Any, moves: Any) -> Changes:
+        """SVC's value for a class is its votes, plus its summed confidence squeezed into ±⅓."""
+        pairs = np.array(list(combinations(range(len(self.fit.model.classes_)), 2)))
+        signs = np.diff(np.eye(pairs.max() + 1)[pairs[:, ::-1]], axis=1)[:, 0].T
+        betas = np.zeros(self.slots.shape)
+        for beta, (machine, _, _) in zip(betas, self.solved, strict=True):
+            beta[machine.rows] = machine.dual.beta
+        values = self.kernel.expand(betas, self.X, X) + self.fit.model.intercept_[:, None]
+        confidence = signs @ values
+
+        def changes(rows: np.ndarray) -> np.ndarray:
+            after = np.repeat(confidence[:, None], len(rows), axis=1)
+            lost = np.zeros_like(after)
+            for index, moving, moved in moves(rows):
+                flips = 1.0 * (values[index] >= 0) - (values[index] + moved >= 0)
+                for side, sign in zip(pairs[index], (1, -1), strict=True):
+                    after[side, moving] += sign * moved
+                    lost[side, moving] += sign * flips
+            return (lost + _squeezed(confidence)[:, None] - _squeezed(after)).transpose(1, 2, 0)
+
+        return changes
+
+
+def _squeezed(confidence: np.ndarray) -> np.ndarray:
+    return confidence / (3 * (np.abs(confidence) + 1))
+
+
+def _weighting(fit: Fit) -> Weighting:
+    if fit.output == "target":
+        return summed(fit)
+    linear = type(fit.model) is LinearSVC
+    return by_class(fit, count_weights=linear, own_output=linear and len(fit.model.classes_) > 2)
+
+
+def _growth(weighting: Weighting, machine: Machine, index: int) -> np.ndarray:
+    """The share by which each class's weight grows when each support vector goes."""
+    rows = machine.rows[machine.dual.beta != 0]
+    if not weighting.varies:
+        return np.zeros((len(rows), 0))
+    before = weighting.factors(weighting.totals)
+    after = weighting.factors_less(weighting.codes[rows], weighting.counts[rows])
+    return (after / np.where(before > 0, before, 1) - 1)[:, index % len(before)]
+
+
+def _near_rows(machine: Machine) -> np.ndarray | None:
+    """None unless the machine meets the conditions for the optimum of its problem."""
+    dual, (lower, upper) = machine.dual, machine.dual.allowed
+    overdue = np.maximum(-dual.gap, 0).sum() / max(1, np.count_nonzero(dual.beta))
+    matches = overdue <= MATCH * machine.unit
+    return dual.nearest(np.count_nonzero(lower == upper)) if matches else None
+
+
+def _box(fit: Fit, target: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    if fit.output == "target":
+        return -limits, limits, fit.model.epsilon
+    return np.minimum(target, 0) * limits, np.maximum(target, 0) * limits, 0.0
+
+
+def _libsvm(fit: Fit, X: Any, limits: np.ndarray) -> Iterator[Machine | None]:
+    model, kernel = fit.model, _kernel(fit.model, X)
+    kept = np.flatnonzero(fit.weights > 0)  # `support_` does not count rows of zero weight.
+    if model.shape_fit_[0] != X.shape[0] or model.support_.max(initial=-1) >= len(kept):
+        yield None
+        return
+    coefficients = np.zeros((model.dual_coef_.shape[0], X.shape[0]))
+    coefficients[:, kept[model.support_]] = dense(model.dual_coef_)
+    for intercept, (rows, target, beta) in zip(model.intercept_, _pairs(fit, coefficients)):  # noqa: B905
+        own = X if len(rows) == X.shape[0] else X[rows]
+        residual = target - kernel.expand(beta, own, own) - intercept
+        box = _box(fit, target, limits[0, rows])
+        yield Machine(rows, target, Dual(kernel, own, *box, True, beta, residual))
+
+
+def _pairs(fit: Fit, coefficients: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Each problem's rows, targets and β. Several classes meet in pairs, the first positive."""
+    if len(coefficients) == 1:
+        target = targets(fit) if fit.output == "target" else 2 * indicators(fit) - 1
+        yield np.arange(len(fit.data)), target[0], coefficients[0]
+        return
+    codes = np.searchsorted(fit.model.classes_, fit.data.y)
+    for first, second in combinations(range(len(fit.model.classes_)), 2):
+        rows = np.flatnonzero((codes == first) | (codes == second))
+        positive = codes[rows] == first
+        yield rows, 2.0 * positive - 1, coefficients[np.where(positive, second - 1, first), rows]
+
+
+def _kernel(model: Any, X: Any) -> Kernel:
+    gamma = 1 / X.shape[1] if isinstance(model.gamma, str) else model.gamma
+    if model.gamma == "scale":
+        variance = (X * X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var()
+        gamma = gamma / variance if variance else 1.0
+    return Kernel(model.kernel, {"gamma": gamma, "degree": model.degree, "coef0": model.coef0})
+
+
+def _liblinear(fit: Fit, X: Any, limits: np.ndarray) -> Iterator[Machine | None]:
+    """liblinear keeps only the coefficients, so β is found again from them."""
+    kernel = Kernel("linear", {}, fit.model.fit_intercept * bias_column(fit.model) ** 2)
+    answers = targets(fit) if fit.output == "target" else 2 * indicators(fit) - 1
+    for index, (theta, target) in enumerate(zip(parameters_of(fit.model), answers, strict=True)):
+        low, high, epsilon = _box(fit, target, limits[index % len(limits)])
+        residual = target - X @ theta[:-1] - theta[-1]
+        beta = np.where(residual > epsilon, high, np.where(residual < -epsilon, low, 0))
+        guess = Dual(kernel, X, low, high, epsilon, False, beta, residual)
+        machine = Machine(np.arange(len(target)), target, guess)
+        close = np.count_nonzero(guess.gap < NEAR_MARGIN * machine.unit)
+        near = guess.nearest(min(close, max(4 * len(theta), 500)))
+        dual = guess if near is None else recovered(guess, target, near)
+        matches = np.abs(dual.residual - residual).mean() <= MATCH * machine.unit
+        yield Machine(machine.rows, target, dual) if matches and near is not None else None
