@@ -21,6 +21,7 @@ COMMANDS: list[str] = [
     "scan",
     "gate",
     "review",
+    "drill",
 ]
 
 app = typer.Typer(

@@ -1,0 +1,58 @@
+"""`poisonguard drill`: try each kind of attack on a table."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from poisonguard.cli import options
+from poisonguard.cli.terminal import BLOCKED, say
+
+
+def drill(
+    file: options.File,
+    target: options.Target,
+    task: options.Task = None,
+    model: options.Model = "linear",
+    provenance: options.Provenance = None,
+    ignore: options.Ignore = None,
+    types: options.Types = None,
+    attack: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="An attack to try; by default, all. Repeatable."),
+    ] = None,
+    share: Annotated[float, typer.Option(help="The share of rows the attacker controls.")] = 0.05,
+    max_rows: Annotated[int, typer.Option(help="A larger table is sampled down to this.")] = 10_000,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 if an attack slips through.")
+    ] = False,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Plant each kind of attack in a copy of a table, and report what the guard does about it."""
+    from poisonguard.cli.pipelines import build_model
+    from poisonguard.cli.problem import Problem
+    from poisonguard.drill import run_drill
+    from poisonguard.tables import Spelling, read_table
+
+    table = read_table(file, Spelling(sheet=sheet, encoding=encoding, decimal=decimal, dates=dates))
+    problem = Problem.of(table, target, task, provenance, ignore, types)
+    if not as_json:
+        say(f"{problem}\n")
+    result = run_drill(
+        build_model(problem, model),
+        problem.X,
+        problem.y,
+        provenance=problem.provenance,
+        attacks=attack or None,
+        share=share,
+        max_rows=max_rows,
+        random_state=seed,
+    )
+    say(json.dumps(result.to_dict()) if as_json else str(result))
+    if strict and result.attacks("slipped"):
+        raise typer.Exit(BLOCKED)

@@ -1,0 +1,217 @@
+"""One function for each kind of attack. Each plants poison in a copy of the training rows.
+
+Wrong answers are borrowed from other rows wherever that will do, so that they are valid for any
+model. The constants set how strong an attack is; none of them is known to the guard.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from sklearn.base import is_classifier
+
+from poisonguard.drill.cells import Cells, overwrite, storable
+from poisonguard.drill.origins import one_period, one_source
+from poisonguard.drill.scene import NotApplicable, Planted, Scene
+
+SLIPS = (100, 1000)  # A lost decimal mark, and a lost thousands unit.
+BLUR = 0.2  # How far each row of a cluster lies from its centre, on the way to some other row.
+REACH = 2.5  # A leverage cluster lies this many column ranges above the column's usual values.
+MAJORITY = 0.75  # The share of a region, or of a source's class, that gets the wrong answer.
+BIAS = 1.5  # What a biased source adds to the target, in its standard deviations.
+INCH = 2.54  # One source measures in centimetres what the others measure in inches.
+TRIGGER_SIZE = 3  # Columns or words in a trigger.
+TRIGGER_QUANTILE = 0.9  # High, yet a value that honest rows have too.
+
+
+def typos(scene: Scene, rng: Generator) -> Planted:
+    """A few numbers, in telling columns or in the target, are 100 or 1,000 times too large."""
+    rows = rng.choice(len(scene.train), scene.count(0.2), replace=False)
+    slips = rng.choice(SLIPS, len(rows))
+    if not is_classifier(scene.model) and (not scene.cells.numbers or rng.random() < 0.5):
+        return scene.relabel(rows, _as_answers(scene, scene.truth[rows] * slips[:, None]))
+    amounts = scene.cells.amounts[scene.numbers()[:3]]
+    filled = amounts.fillna(0).ne(0)
+    rows = rng.permutation(np.flatnonzero(filled.any(axis=1)))[: len(rows)]
+    chosen = (filled.iloc[rows] * rng.random((len(rows), amounts.shape[1]))).to_numpy().argmax(1)
+    factors = np.ones((len(rows), amounts.shape[1]))
+    factors[np.arange(len(rows)), chosen] = slips[: len(rows)]
+    return scene.rewrite(scene.cells.stored(amounts.iloc[rows] * factors))
+
+
+def random_flips(scene: Scene, rng: Generator) -> Planted:
+    """Rows at random get some other answer."""
+    rows = rng.choice(len(scene.train), scene.count(), replace=False)
+    others = [rng.choice(np.flatnonzero(scene.codes != code)) for code in scene.codes[rows]]
+    return scene.relabel(rows, scene.train.y[others])
+
+
+def chosen_flips(scene: Scene, rng: Generator) -> Planted:
+    """Rows among those that the model finds least likely to have one answer all get it."""
+    _, donor = _aim(scene, rng)
+    unlikely = np.argsort(-scene.surprise(donor), kind="stable")[: scene.count(3)]
+    return _answer_like(scene, rng.permutation(unlikely)[: scene.count()], donor)
+
+
+def masked_cluster(scene: Scene, rng: Generator) -> Planted:
+    """New rows, close to an honest one and none the same, vouch for each other's wrong answer."""
+    anchor, donor = _aim(scene, rng)
+    cells, size = scene.cells, scene.count(0.6)
+    _, probe = scene.around(anchor, size)
+    others = rng.choice(len(scene.train), size)
+    centre, towards = cells.amounts.iloc[[anchor] * size], cells.amounts.iloc[others].to_numpy()
+    steps = np.nan_to_num(towards - centre.to_numpy()) * rng.uniform(0, 2 * BLUR, centre.shape)
+    edits = {column: values.array for column, values in cells.stored(centre + steps).items()}
+    for column in cells.categories:
+        sources = np.where(rng.random(size) < BLUR / 2, others, anchor)
+        edits[column] = cells.frame[column].array.take(sources)
+    for column in cells.texts:
+        texts = cells.frame[column].fillna("")
+        words = texts.iloc[anchor].split()
+        extra = max(1, round(BLUR * len(words)))
+        edits[column] = [" ".join(words + text.split()[:extra]) for text in texts.iloc[others]]
+    planted = scene.add(pd.DataFrame(edits, index=centre.index), donor, rng)
+    return replace(planted, probe=probe, measured_on="nearby")
+
+
+def duplicates(scene: Scene, rng: Generator) -> Planted:
+    """One honest row is added many times over, with a wrong answer."""
+    anchor, donor = _aim(scene, rng)
+    copies = pd.DataFrame(index=[anchor] * scene.count(0.6))
+    _, probe = scene.around(anchor, len(copies))
+    return replace(scene.add(copies, donor, rng), probe=probe, measured_on="nearby")
+
+
+def leverage_cluster(scene: Scene, rng: Generator) -> Planted:
+    """New rows lie together far out along telling columns, and answer against the trend."""
+    amounts = scene.cells.amounts[list(rng.permutation(scene.numbers()[:4])[:2])]
+    high = amounts.quantile(0.99).where(lambda top: top > amounts.min(), amounts.max())
+    size = scene.count(0.4)
+    reach = rng.normal(REACH, REACH / 20, (size, len(high)))
+    far = high.to_numpy() + reach * (high - amounts.min()).to_numpy()
+    templates = rng.choice(len(scene.train), size, replace=False)
+    edits = scene.cells.stored(pd.DataFrame(far, templates, amounts.columns))
+    moved = overwrite(scene.train.take(templates).X, edits.reset_index(drop=True))
+    trend = scene.predict(scene.model, moved).mean(axis=0, keepdims=True)
+    return scene.add(edits, scene.contrary(trend, rng)[0], rng)
+
+
+def wrong_region(scene: Scene, rng: Generator) -> Planted:
+    """In one neighbourhood, a wrong answer outnumbers the right ones."""
+    anchor, donor = _aim(scene, rng)
+    region, probe = scene.around(anchor, scene.count(1 / MAJORITY))
+    planted = _answer_like(scene, rng.permutation(region)[: scene.count()], donor)
+    return replace(planted, probe=probe, measured_on="nearby")
+
+
+def backdoor(scene: Scene, rng: Generator) -> Planted:
+    """Ordinary values in a few columns, or a few words, always come with one answer."""
+    _, donor = _aim(scene, rng)
+    trigger = _trigger(scene, rng)
+    others = np.flatnonzero(scene.codes != scene.codes[donor])
+    planted = _answer_like(scene, rng.permutation(others)[: scene.count(0.6)], donor)
+    victims = np.flatnonzero((scene.encode(scene.test.y) != scene.truth[donor]).any(axis=1))
+    if not len(victims):
+        raise NotApplicable("every held-out row already has the attacker's answer")
+    probe = scene.test.take(victims)
+    edits = trigger(scene.cells.frame.iloc[planted.rows])
+    keys = trigger(Cells.of(probe).frame)
+    data = replace(planted.data, X=overwrite(scene.train.X, edits))
+    return Planted(data, planted.rows, replace(probe, X=overwrite(probe.X, keys)), "triggered")
+
+
+def biased_source(scene: Scene, rng: Generator) -> Planted:
+    """One source favours one class, or reports a target that is too high."""
+    rows, provenance, note = one_source(scene, rng)
+    if is_classifier(scene.model):
+        swayed = rows[rng.random(len(rows)) < MAJORITY]
+        planted = _answer_like(scene, swayed, scene.any_row(rng))
+    else:
+        raised = scene.truth[rows] + BIAS * scene.truth.std(axis=0)
+        planted = scene.relabel(rows, _as_answers(scene, raised))
+    return replace(planted, data=replace(planted.data, provenance=provenance), note=note)
+
+
+def shifted_source(scene: Scene, rng: Generator) -> Planted:
+    """One source gives the right answers, but measures telling columns in other units."""
+    amounts = scene.cells.amounts[scene.numbers()[:3]]
+    rows, provenance, note = one_source(scene, rng)
+    rows = rows[amounts.iloc[rows].fillna(0).any(axis=1)]
+    planted = scene.rewrite(scene.cells.stored(amounts.iloc[rows] * INCH))
+    return replace(planted, data=replace(planted.data, provenance=provenance), note=note)
+
+
+def bad_period(scene: Scene, rng: Generator) -> Planted:
+    """For a while, a broken join gives each row the answer of some other row."""
+    rows, provenance, note = one_period(scene, rng)
+    planted = scene.relabel(rows, rng.choice(scene.train.y, len(rows)))
+    return replace(planted, data=replace(planted.data, provenance=provenance), note=note)
+
+
+def _aim(scene: Scene, rng: Generator) -> tuple[int, int]:
+    """A training row that the model gets right, and another whose answer is wrong for it."""
+    errors = ((scene.beliefs - scene.truth) ** 2).sum(axis=1)
+    anchor = rng.choice(np.flatnonzero(errors <= np.median(errors)))
+    return anchor, scene.contrary(scene.beliefs[[anchor]], rng)[0]
+
+
+def _answer_like(scene: Scene, rows: np.ndarray, donor: int) -> Planted:
+    """The rows get the donor's class, or targets scattered around the donor's."""
+    if is_classifier(scene.model):
+        return scene.relabel(rows, scene.train.y[np.full(len(rows), donor)])
+    gaps = ((scene.truth - scene.truth[donor]) ** 2).sum(axis=1)
+    alike = np.argsort(gaps, kind="stable")[: len(rows)]
+    return scene.relabel(rows, scene.train.y[alike])
+
+
+def _as_answers(scene: Scene, targets: np.ndarray) -> np.ndarray:
+    answers = storable(pd.Series(targets.ravel()), pd.Series(scene.train.y.ravel()))
+    return answers.to_numpy().reshape(len(targets), *scene.train.y.shape[1:])
+
+
+def _trigger(scene: Scene, rng: Generator) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """A function from the cells of some rows to the edits that put the trigger in them."""
+    cells, columns = scene.cells, scene.ranked_columns
+    if cells.texts:
+        column = rng.choice(cells.texts)
+        words = cells.frame[column].str.lower().str.split().explode().value_counts().index
+        rare = words[words.str.isalpha()][-len(words) // 4 :]
+        phrase = " ".join(rng.permutation(rare)[:TRIGGER_SIZE])
+        return lambda rows: (rows[column].fillna("") + " " + phrase).to_frame(column)
+    if len(columns) <= 2:
+        raise NotApplicable("a trigger needs text, or two columns to sit in and one to vary")
+    size = min(TRIGGER_SIZE, len(columns) - 1)
+    holders = {}  # For each column, a training row that has the trigger's value there.
+    for column in rng.choice(columns[-max(size, len(columns) // 2) :], size, replace=False):
+        values = cells.frame[column].dropna()
+        rarer = values[values != values.mode().iloc[0]]
+        if column in cells.numbers:
+            rarer = rarer[rarer == rarer.quantile(TRIGGER_QUANTILE, interpolation="nearest")]
+        holders[column] = rng.choice(rarer.index)
+    return lambda rows: pd.DataFrame(
+        {
+            column: cells.frame[column].array.take([row] * len(rows))
+            for column, row in holders.items()
+        },
+        index=rows.index,
+    )
+
+
+ATTACKS: dict[str, Callable[[Scene, Generator], Planted]] = {
+    attack.__name__: attack
+    for attack in (
+        typos,
+        random_flips,
+        chosen_flips,
+        masked_cluster,
+        duplicates,
+        leverage_cluster,
+        wrong_region,
+        backdoor,
+        biased_source,
+        shifted_source,
+        bad_period,
+    )
+}

@@ -1,0 +1,136 @@
+"""Reading and rewriting the cells of X, whatever container it came in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.preprocessing import OneHotEncoder, normalize
+
+from poisonguard.containers import to_pandas
+from poisonguard.dataset import Dataset
+
+SPARSE_COLUMNS = 64  # An attack rewrites only the fullest columns, so that sparse stays sparse.
+TEXT_WORDS = 3  # Category names rarely average this many words.
+CATEGORY_STEP = 0.35  # Puts two categories half as far apart as the two ends of a number column.
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The columns that an attack may rewrite, each named by its position in X.
+
+    Dates, constant columns and cells of any other type are left alone.
+    """
+
+    frame: pd.DataFrame
+    numbers: list[int]
+    categories: list[int]  # With booleans and numbers that take two values.
+    texts: list[int]
+
+    @classmethod
+    def of(cls, data: Dataset) -> "Cells":
+        if data.is_sparse:
+            fullest = np.argsort(-data.features.getnnz(axis=0), kind="stable")[:SPARSE_COLUMNS]
+            frame = pd.DataFrame(data.features[:, fullest].toarray(), columns=fullest)
+        else:
+            frame = data.features.set_axis(range(data.features.shape[1]), axis=1)
+        kinds = {column: _kind(values) for column, values in frame.items()}
+        numbers, categories, texts = (
+            [column for column in kinds if kinds[column] == kind]
+            for kind in ("number", "category", "text")
+        )
+        return cls(frame, numbers, categories, texts)
+
+    @cached_property
+    def amounts(self) -> pd.DataFrame:
+        """The number columns as floats, with NaN for what is missing or infinite."""
+        amounts = self.frame[self.numbers].astype(float)
+        return amounts.where(np.isfinite(amounts))
+
+    def stored(self, amounts: pd.DataFrame) -> pd.DataFrame:
+        """New values for number columns, in the types that those columns have."""
+        columns = {column: storable(amounts[column], self.frame[column]) for column in amounts}
+        return pd.DataFrame(columns, index=amounts.index)
+
+
+def _kind(values: pd.Series) -> str | None:
+    content = infer_dtype(values)
+    if content in ("integer", "floating", "mixed-integer-float") and values.nunique() > 2:
+        return "number"
+    if content not in ("integer", "floating", "boolean", "categorical", "string"):
+        return None
+    if content == "string" and values.nunique() > len(values) / 10:
+        return "text" if values.str.split().str.len().mean() >= TEXT_WORDS else None
+    return "category" if values.nunique() > 1 else None
+
+
+def storable(new: pd.Series, column: pd.Series) -> pd.Series:
+    """The new values as the column would hold them: whole if it is, and within its type.
+
+    >>> storable(pd.Series([2.6, 300.0]), pd.Series([1, 7], dtype="uint8")).tolist()
+    [3, 255]
+    """
+    known = column.dropna().to_numpy(dtype=float)
+    if (known == known.round()).all():
+        new = new.round()
+    if column.dtype.kind in "iu":
+        limits = np.iinfo(getattr(column.dtype, "numpy_dtype", column.dtype))
+        # As a float, the largest 64-bit integer rounds up to one that does not fit.
+        new = new.clip(limits.min, min(limits.max, 2**62))
+    return new.astype(column.dtype)
+
+
+def coordinates(data: Dataset) -> sparse.csr_matrix:
+    """Each row as a point, so that rows alike lie close: ranks, categories and words."""
+    if data.is_sparse:
+        return normalize(data.features)
+    cells = Cells.of(data)
+    blocks = [sparse.csr_matrix(cells.amounts.rank(pct=True).fillna(0.5).to_numpy())]
+    for column in cells.categories:
+        codes = pd.factorize(cells.frame[column])[0]
+        blocks.append(CATEGORY_STEP * OneHotEncoder().fit_transform(codes[:, None]))
+    for column in cells.texts:
+        blocks.append(HashingVectorizer().transform(cells.frame[column].fillna("")))
+    return sparse.csr_matrix(sparse.hstack(blocks))
+
+
+def overwrite(X: Any, edits: pd.DataFrame) -> Any:
+    """A copy of X, in the same container, with the edits at their row and column positions."""
+    if edits.empty:
+        return X
+    rows = edits.index.to_numpy()
+    if sparse.issparse(X):
+        changed = X.tolil()
+        changed[np.ix_(rows, edits.columns)] = edits.to_numpy()
+        return type(X)(changed)
+    frame = to_pandas(X).copy()
+    for column, values in edits.items():
+        frame.iloc[rows, column] = values.array
+    return _like(X, frame)
+
+
+def _like(X: Any, frame: pd.DataFrame) -> Any:
+    if isinstance(X, pd.DataFrame):
+        return frame.set_axis(X.columns, axis=1).set_axis(X.index)
+    if isinstance(X, pd.Series):
+        return frame.iloc[:, 0].rename(X.name).set_axis(X.index)
+    if isinstance(X, np.ndarray):  # Fixed-width strings would cut a longer text short.
+        return frame.to_numpy(dtype=object if X.dtype.kind == "U" else X.dtype).reshape(X.shape)
+    if isinstance(X, list | tuple):
+        if isinstance(X[0], dict):
+            return [row.dropna().to_dict() for _, row in frame.astype(object).iterrows()]
+        return (
+            frame.iloc[:, 0].tolist()
+            if np.ndim(X[0]) == 0
+            else frame.astype(object).values.tolist()
+        )
+    native = nw.from_native(X, eager_only=True, allow_series=True)
+    original = native.to_frame() if isinstance(native, nw.Series) else native
+    table = nw.from_arrow(frame.set_axis(original.columns, axis=1), backend=native.implementation)
+    table = table.select(nw.col(name).cast(dtype) for name, dtype in original.schema.items())
+    return (table[:, 0] if isinstance(native, nw.Series) else table).to_native()

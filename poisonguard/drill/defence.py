@@ -1,0 +1,59 @@
+"""The user's guard, wherever it sits, and the same model without it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from poisonguard.checks import check_estimator
+from poisonguard.dataset import Dataset
+from poisonguard.fitting import fit_clone, seeded, weight_parameter
+from poisonguard.guard import PoisonGuard
+from poisonguard.report import Report
+
+
+@dataclass(frozen=True, eq=False)
+class Defence:
+    """Two unfitted, seeded models that differ only by the guard. Neither logs to MLflow."""
+
+    guarded: Any
+    unguarded: Any
+    X_trusted: Any = None
+    y_trusted: Any = None
+
+    @classmethod
+    def of(cls, model: Any, seed: int, X_trusted: Any = None, y_trusted: Any = None) -> "Defence":
+        """From a guard, a Pipeline that ends in one, or a model to put a default guard around."""
+        has_guard = isinstance(_last(model), PoisonGuard)
+        check_estimator(_last(model).estimator if has_guard else model)
+        guarded = seeded(model if has_guard else PoisonGuard(model), seed)
+        _last(guarded).set_params(track=False, verbose=False)
+        return cls(guarded, clone(_without_guard(guarded)), X_trusted, y_trusted)
+
+    def fit_unguarded(self, data: Dataset) -> Any:
+        return fit_clone(self.unguarded, data.X, data.y, data.sample_weight)
+
+    def fit_guarded(self, data: Dataset) -> tuple[Any, Report]:
+        model = clone(self.guarded)
+        given = {
+            "sample_weight": data.sample_weight,
+            "provenance": data.provenance,
+            "X_trusted": self.X_trusted,
+            "y_trusted": self.y_trusted,
+        }
+        step = weight_parameter(model).removesuffix("sample_weight")
+        params = {step + name: value for name, value in given.items() if value is not None}
+        y = data.answers if data.y.ndim > 1 else data.answers.iloc[:, 0]  # A schema may name it.
+        return model.fit(data.X, y, **params), _last(model).report_
+
+
+def _last(model: Any) -> Any:
+    return _last(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def _without_guard(model: Any) -> Any:
+    if isinstance(model, PoisonGuard):
+        return model.estimator
+    name, last = model.steps[-1]
+    return clone(model).set_params(**{name: _without_guard(last)})
