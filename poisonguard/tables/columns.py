@@ -8,7 +8,7 @@ from pyarrow import types
 from poisonguard.errors import InputError
 from poisonguard.tables.dates import parse_dates
 from poisonguard.tables.numbers import are_codes, parse_numbers, plain_numbers
-from poisonguard.tables.table import Table, as_text
+from poisonguard.tables.table import Table, as_text, normalized
 
 # What programs and people write for "no value". Among words, these are words like any other.
 MISSING = r"na|n/a|nan|null|none|nat|\?|-+|\.|\\n|#n/a|#[a-z/0]+[!?]"
@@ -66,7 +66,7 @@ def _spelled(
     if kind in (None, "number") and (numbers := plain_numbers(cells)) is not None:
         return _narrowed(numbers)
     codes, distinct = pd.Series(cells, dtype="str").fillna("").factorize()
-    words = pd.Series(distinct).str.normalize("NFC").str.replace("\xa0", " ").str.strip()
+    words = normalized(pd.Series(distinct), "NFC").str.replace("\xa0", " ").str.strip()
     filled = words[(words != "") & ~words.str.fullmatch(MISSING, case=False)]
     values = None if kind in ("category", "text") else _parsed(filled, table, name, kind)
     if values is not None:
@@ -105,7 +105,7 @@ def _narrowed(values: pd.Series) -> pd.Series:
 
 def _misfit(table: Table, name: str, position: int, kind: str) -> InputError:
     return InputError(
-        f"Column {name!r} of {table.path.name} holds {kind}s, but the row at position {position} "
+        f"Column {name!r} of {table.path.name} should hold {kind}s, but position {position} "
         f"has {table.column(name)[position].as_py()!r:.60}. Mend or delete that row, or pass "
         f"--type '{name}={kind}' to count such cells as missing, or --type '{name}=category'."
     )

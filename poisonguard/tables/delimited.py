@@ -69,7 +69,7 @@ def _sniff(top: str) -> str:
     sample = "\n".join(filter(str.strip, re.split("[\r\n]", top)[:TOP_ROWS]))[:SNIFF_CHARACTERS]
     dialects = [SimpleDialect(each, '"', "") for each in DELIMITERS.values() if each in sample]
     scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
-    return max(dialects, key=lambda each: scores[each].Q or 0).delimiter if dialects else ","
+    return str(max(dialects, key=lambda each: scores[each].Q or 0).delimiter) if dialects else ","
 
 
 def _quotes_pair_up(content: bytes, delimiter: str) -> bool:

@@ -1,11 +1,13 @@
 """Numbers as people write them: 1,234.5 or 1.234,5 or (12) or 40 kg."""
 
+from functools import lru_cache
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from poisonguard.errors import InputError
-from poisonguard.tables.table import Table
+from poisonguard.tables.table import Table, normalized
 
 SAMPLE_ROWS = 1_000  # The other columns' first cells show which decimal mark the file uses.
 
@@ -65,7 +67,7 @@ def parse_numbers(text: pd.Series, table: Table, name: str) -> pd.Series:
 
 def _numerals(text: pd.Series) -> pd.Series:
     """The text with a plain minus in front, and without the unit if all cells have the same."""
-    text = text.str.normalize("NFKC").str.replace("−", "-")
+    text = normalized(text, "NFKC").str.replace("−", "-")
     text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
     text = text.str.replace(r"^(.*\d)-$", r"-\1", regex=True)
     with_unit = text[text.str.contains(r"^[-+]?[$€£¥₹]|^[-+]?\d[\d., ]*[^\d., ]+$")]
@@ -84,6 +86,7 @@ def _read(numerals: pd.Series, mark: str) -> pd.Series:
     return valid.str.replace(group, "", regex=True).str.replace(",", ".").astype(float)
 
 
+@lru_cache(maxsize=2)  # Asked once for each column that leaves its mark open.
 def _mark_of_file(table: Table, commas: bool) -> str | None:
     """The mark that settles 1,234 (`commas`) or 1.234, if the rest of the file shows it."""
     shown = set()

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 import statistics
 import unicodedata
 from collections.abc import Sequence
@@ -9,8 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import pandas as pd
 import pyarrow as pa
 
 from poisonguard.containers import unique_names
@@ -78,6 +80,12 @@ def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def normalized(text: pd.Series, form: Literal["NFC", "NFKC"]) -> pd.Series:
+    """The text in a Unicode normal form. ASCII already is, and is the slow part to pass through."""
+    other = text[text.str.contains(r"[^\x00-\x7f]")].str.normalize(form)
+    return other.reindex(text.index).fillna(text) if len(other) else text
+
+
 def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
@@ -89,11 +97,15 @@ def header_position(rows: Sequence[Sequence[Any]]) -> int:
     2
     """
     filled = [[place for place, cell in enumerate(row) if not is_blank(cell)] for row in rows]
-    full = [places for places in filled if 2 * len(places) > max(map(len, filled))]
-    if not full:
+    width = max(map(len, filled), default=0)
+    wide = [at for at, places in enumerate(filled) if 2 * len(places) > width]
+    if not wide:
         raise InputError("It is empty.")
-    edge = statistics.median_high(places[-1] for places in full)
-    return filled.index(next(places for places in full if places[-1] >= edge))
+    edge = statistics.median_high(filled[at][-1] for at in wide)
+    first = next(at for at in wide if filled[at][-1] >= edge)
+    is_data = any(re.fullmatch(r"[-\d.,]+", str(cell).strip()) for cell in rows[first])
+    # Numbers are data, so the row above them is a header that leaves its last column unnamed.
+    return first - 1 if is_data and first - 1 in wide else first
 
 
 def as_array(cells: Sequence[Any], decimal: str | None = None) -> pa.Array:

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet
 
 from poisonguard.errors import InputError
 from poisonguard.tables.reading import EXACT_INTEGERS, json_cells
 from poisonguard.tables.saving import replacing
-from poisonguard.tables.table import Dialect, Table, as_text
+from poisonguard.tables.table import TOP_ROWS, Dialect, Table, as_text
 
 BATCH_ROWS = 10_000
 SHEET_ROWS, SHEET_COLUMNS = 2**20 - 1, 2**14  # Excel's limits, less one row for the header.
@@ -145,15 +145,20 @@ def _typed(table: Table) -> pa.Table:
 
 
 def _respelled(cells: pa.ChunkedArray, kinds: list[pa.DataType]) -> pa.ChunkedArray:
-    text = pd.Series(cells, dtype="str").replace("", None)
+    text = pc.if_else(pc.equal(cells, ""), None, cells)
     for kind in kinds:
-        try:
-            numbers = pa.chunked_array([pa.array(text)]).cast(kind)
-        except pa.ArrowInvalid:
-            continue
-        if numbers.drop_null().to_numpy().astype(str).tolist() == text.dropna().tolist():
-            return numbers
+        # A cast is slow to fail, so most columns are ruled out on their top.
+        if _prints_the_same(text[:TOP_ROWS], kind) and _prints_the_same(text, kind):
+            return text.cast(kind)
     return cells
+
+
+def _prints_the_same(text: pa.ChunkedArray, kind: pa.DataType) -> bool:
+    distinct = text.unique().drop_null()
+    try:
+        return list(map(str, distinct.cast(kind).to_pylist())) == distinct.to_pylist()
+    except pa.ArrowInvalid:
+        return False
 
 
 _WRITERS: dict[str, Callable[[Table, BinaryIO], None]] = {
