@@ -17,6 +17,8 @@ ENGINES: dict[str, tuple[str, ...]] = {
     "linear": ("sklearn.linear_model", "sklearn.svm"),
     "forests": ("sklearn.tree", "sklearn.ensemble"),
     "boosting": ("sklearn.ensemble", "lightgbm", "xgboost"),
+    "perceptrons": ("sklearn.neural_network",),
+    "torch_modules": ("skorch", "poisonguard.influence.torch_modules"),
 }
 
 

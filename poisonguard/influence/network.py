@@ -1,0 +1,84 @@
+"""A neural network in the same terms, whichever library fitted it.
+
+The algebra on it uses only what numpy arrays and torch tensors share, so that all the work that
+grows with the rows runs on the network's own device.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.special import expit
+
+from poisonguard.influence import losses
+
+Array = Any  # A numpy array, or a tensor on the network's device.
+
+
+@dataclass(frozen=True)
+class Block:
+    """The derivatives of some rows' raw outputs in one array of weights.
+
+    For a dense layer they are an outer product, which is left as its two factors.
+    """
+
+    outputs: Array  # (rows, raw outputs, units)
+    inputs: Array | None = None  # (rows, inputs), or None where `outputs` is the whole derivative.
+
+    def total(self, per_unit: Array, power: int = 1) -> Array:
+        """(units, inputs): the sum over rows of `per_unit` times a power of the inputs."""
+        if self.inputs is None:
+            return per_unit.sum(0)[:, None]
+        return per_unit.T @ self.inputs**power
+
+    def moves(self, steps: Array) -> Array:
+        """(rows, raw outputs, steps): the effect of steps shaped (steps, units, inputs)."""
+        rows, outputs, units = self.outputs.shape
+        if self.inputs is None:
+            return (self.outputs.reshape(-1, units) @ steps[..., 0].T).reshape(rows, outputs, -1)
+        per_unit = self.inputs @ steps.reshape(-1, steps.shape[2]).T
+        return self.outputs @ per_unit.reshape(rows, -1, units).mT
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One array of weights."""
+
+    values: np.ndarray  # (units, inputs). A block without inputs has one column.
+    axes: tuple[int, int]  # The units as a matrix, such as a convolution's filters by their taps.
+    is_bias: bool
+
+
+class Network(Protocol):
+    xp: Any  # numpy or torch.
+    layouts: list[Layout]
+
+    def raw(self, X: Any) -> np.ndarray:
+        """(rows, raw outputs): logits, or a regression's predictions before any link."""
+
+    def jacobian(self, X: Any) -> list[Block]:
+        """One block for each layout."""
+
+    def bend(self, X: Any, gradient: np.ndarray) -> np.ndarray:
+        """The Hessian in the weights of Σ gradient · raw(X), which Gauss-Newton leaves out."""
+
+    def put(self, values: np.ndarray) -> Array:
+        """The values on the device, in the network's precision."""
+
+    def get(self, values: Array) -> np.ndarray:
+        """The values on the host, as float64."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """The loss on the raw outputs, and the link from them to predictions."""
+
+    loss: losses.Loss
+    link: Callable[[np.ndarray], np.ndarray]
+
+
+REGRESSION = Head(losses.squared, losses.IDENTITY.predict)
+BINARY = Head(losses.logistic, losses.LOGIT.predict)
+MULTICLASS = Head(losses.multinomial, losses.SOFTMAX.predict)
+MULTILABEL = Head(losses.logistic, expit)

@@ -1,0 +1,135 @@
+"""Influence functions for neural networks (Koh and Liang 2017, arXiv 1703.04730).
+
+Removing a row moves the weights by one Newton step on the loss without it. The step keeps the
+leverage factor, and its effect on the raw outputs goes through the link unlinearised.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from poisonguard.containers import n_rows, take
+from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.losses import Derivatives
+from poisonguard.influence.network import Array, Block, Head, Network
+from poisonguard.influence.network_curvature import (
+    JACOBIAN_CELLS,
+    Inverse,
+    count_weights,
+    invert,
+    row_width,
+)
+from poisonguard.influence.probing import (
+    FEWEST_PROBES,
+    TOP_ROWS,
+    blocks,
+    count_probes,
+    shown,
+    top,
+    weighted_sample,
+)
+from poisonguard.predictions import predictions
+
+EXACT_WORK = 2**33  # Points × rows × weights that take about a fifth of a second.
+TOP_PROBES = 2048  # Drawn by importance, these put a mean within about 2%.
+EVEN_SHARE = 0.1  # Of the probes, drawn without regard to importance. It bounds their weights.
+POINT_CELLS = 2**25  # Numbers in the Jacobians of the points that are held at once.
+MOST_LEVERAGE = 0.9  # Past it a step would leave the region where a network is near linear.
+CHECKED_ROWS = 32
+
+
+def network_engine(
+    fit: Fit, network: Network, head: Head, targets: np.ndarray, weights: np.ndarray
+) -> Engine | None:
+    """None unless the network and the head give the model's own predictions."""
+    raw = network.raw(fit.data.X).T
+    rows = np.arange(min(CHECKED_ROWS, len(fit.data)))
+    given, rebuilt = predictions(fit.model, take(fit.data.X, rows)).T, head.link(raw[:, rows])
+    if given.shape != rebuilt.shape or raw.shape != targets.shape or not np.isfinite(raw).all():
+        return None
+    if not np.allclose(given, rebuilt, rtol=0, atol=1e-2 * np.abs(given).max()):  # Allows bfloat16.
+        return None
+    loss = head.loss(raw, targets)
+    return NetworkEngine(fit, network, head, loss, weights, invert(network, fit, loss, weights))
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkEngine:
+    fit: Fit
+    network: Network
+    head: Head
+    loss: Derivatives  # Of each training row, unweighted.
+    weights: np.ndarray
+    inverse: Inverse
+    name: str = "network, by a damped Newton step (influence function)"
+
+    def changes(self, X: Any) -> Changes:
+        width = row_width(self.network, self.loss)
+        parts = [
+            self._jacobian(take(X, part))
+            for part in blocks(np.arange(n_rows(X)), width, POINT_CELLS)
+        ]
+        raw = self.network.raw(X).T
+        base = self.head.link(raw)
+
+        def changes(rows: np.ndarray) -> np.ndarray:
+            moves = [self._moves(part, parts) for part in self._in_pieces(rows, n_rows(X))]
+            return (base - self.head.link(raw + np.concatenate(moves))).swapaxes(1, 2)
+
+        return changes
+
+    def scores(self, X: Any) -> np.ndarray:
+        n, points = len(self.weights), n_rows(X)
+        affordable = EXACT_WORK // (n * count_weights(self.network))
+        count = max(FEWEST_PROBES, min(affordable, count_probes(self.loss.gradient.size)))
+        raw = self.network.raw(X).T
+        # A point where the prediction is saturated hardly moves.
+        slope = self.head.loss(raw, np.zeros_like(raw)).own.sum(axis=0)
+        importance = slope + EVEN_SHARE * (slope.mean() or 1)
+        if np.ptp(slope) == 0:
+            importance += 1e-9 * np.random.default_rng(self.fit.seed).random(points)
+        scores = self._weighted_shift(np.arange(n), X, *weighted_sample(importance, count))
+        if count < min(points, TOP_PROBES) and len(highest := top(scores, TOP_ROWS)):
+            probes = weighted_sample(importance, TOP_PROBES)
+            scores[highest] = self._weighted_shift(highest, X, *probes)
+        return scores
+
+    def _weighted_shift(
+        self, rows: np.ndarray, X: Any, probes: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        total, width = np.zeros(len(rows)), row_width(self.network, self.loss)
+        for part in blocks(np.arange(len(probes)), width, POINT_CELLS):
+            changes = self.changes(take(X, probes[part]))
+            for some in shown(np.arange(len(rows)), len(part) * len(self.loss.gradient), self.fit):
+                total[some] += self.fit.distance(changes(rows[some])) @ weights[part]
+        return total
+
+    def _in_pieces(self, rows: np.ndarray, points: int) -> Any:
+        layouts = self.network.layouts
+        widest = max(len(each.values) if each.values.shape[1] > 1 else 1 for each in layouts)
+        width = count_weights(self.network) + row_width(self.network, self.loss) + points * widest
+        return blocks(rows, width, JACOBIAN_CELLS)
+
+    def _moves(self, rows: np.ndarray, points: list[list[Block]]) -> np.ndarray:
+        """(rows, raw outputs, points): how far the raw outputs go when each row is removed."""
+        steps, stretch = self._steps(rows)
+        moves = [self.network.get(sum(map(Block.moves, part, steps))) for part in points]
+        return np.concatenate(moves).T * stretch[:, None, None]
+
+    def _steps(self, rows: np.ndarray) -> tuple[list[Array], np.ndarray]:
+        """Each row's step with the row still in the curvature, and the factor that takes it out."""
+        jacobian = self._jacobian(take(self.fit.data.X, rows))
+        loss = self.loss.at(rows).weighted(self.weights[rows])
+        slopes = self.network.put(loss.gradient.T)[:, None]
+        steps = self.inverse.solve([Block(slopes @ b.outputs, b.inputs) for b in jacobian])
+        own = sum(
+            b.outputs @ (step if b.inputs is None else step @ b.inputs[..., None])
+            for b, step in zip(jacobian, steps, strict=True)
+        )
+        own = self.network.get(own)[..., 0].T
+        gain = np.maximum((loss.gradient * own).sum(axis=0), np.finfo(float).tiny)
+        return steps, gain / (gain - np.clip(loss.along(own), 0, MOST_LEVERAGE * gain))
+
+    def _jacobian(self, X: Any) -> list[Block]:
+        return self.inverse.directions.turn(self.network.jacobian(X))

@@ -1,0 +1,125 @@
+"""scikit-learn's MLPClassifier and MLPRegressor."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.utils import check_array
+
+from poisonguard.containers import n_rows, take
+from poisonguard.influence import losses
+from poisonguard.influence.booster import targets
+from poisonguard.influence.engine import Engine, Fit
+from poisonguard.influence.network import (
+    BINARY,
+    MULTICLASS,
+    MULTILABEL,
+    REGRESSION,
+    Block,
+    Head,
+    Layout,
+)
+from poisonguard.influence.networks import network_engine
+from poisonguard.influence.probing import blocks
+
+Function = Callable[[np.ndarray], np.ndarray]
+
+HEADS = {
+    "identity": REGRESSION,
+    "exp": Head(partial(losses.tweedie, power=1), losses.LOG.predict),
+    "logistic": BINARY,
+    "softmax": MULTICLASS,
+}
+# Each activation, and its derivative as a function of its own output.
+ACTIVATIONS: dict[str, tuple[Function, Function]] = {
+    "identity": (lambda z: z, np.ones_like),
+    "logistic": (expit, lambda a: a * (1 - a)),
+    "tanh": (np.tanh, lambda a: 1 - a * a),
+    "relu": (lambda z: np.maximum(z, 0), lambda a: a > 0),
+}
+DIFFERENCE = 1e-7  # Near the square root of float64's precision, where a difference errs least.
+
+
+def build(fit: Fit) -> Engine | None:
+    if type(fit.model) not in (MLPClassifier, MLPRegressor):
+        return None
+    head = HEADS[fit.model.out_activation_]
+    if head is BINARY and fit.model.n_outputs_ > 1:
+        return network_engine(fit, Perceptron(fit.model), MULTILABEL, fit.data.y.T, fit.weights)
+    return network_engine(fit, Perceptron(fit.model), head, targets(fit), fit.weights)
+
+
+class Perceptron:
+    """The forward and backward passes, from the model's public weights."""
+
+    xp: Any = np
+
+    def __init__(self, model: Any) -> None:
+        self._activation, self._slope = ACTIVATIONS[model.activation]
+        self.layouts = [
+            Layout(np.array(values, float).reshape(len(bias), -1), (1, len(bias)), values is bias)
+            for matrix, bias in zip(model.coefs_, model.intercepts_, strict=True)
+            for values in (matrix.T, bias)
+        ]
+        self._exact = [layout.values for layout in self.layouts]
+        self._quick = list(map(self.put, self._exact))
+
+    def raw(self, X: Any) -> np.ndarray:
+        parts = blocks(np.arange(n_rows(X)), sum(map(len, self._exact)), 2**22)
+        return np.vstack(
+            [self._forward(_numbers(take(X, p), float), self._exact)[-1] for p in parts]
+        )
+
+    def jacobian(self, X: Any) -> list[Block]:
+        X = _numbers(X, np.float32)
+        layers = self._forward(X.toarray() if sparse.issparse(X) else X, self._quick)
+        rows, outputs = layers[-1].shape
+        each_output = np.tile(np.eye(outputs, dtype=np.float32), (rows, 1, 1))
+        return self._backward(layers, self._quick, each_output)
+
+    def bend(self, X: Any, gradient: np.ndarray) -> np.ndarray:
+        X, flat = _numbers(X, float), np.concatenate([each.ravel() for each in self._exact])
+        ends = np.cumsum([each.size for each in self._exact])[:-1]
+
+        def slope_at(moved: np.ndarray) -> np.ndarray:
+            pieces = zip(np.split(moved, ends), self._exact, strict=True)
+            weights = [piece.reshape(like.shape) for piece, like in pieces]
+            parts = self._backward(self._forward(X, weights), weights, gradient[:, None])
+            return np.concatenate([part.total(part.outputs[:, 0]).ravel() for part in parts])
+
+        moved = np.array([slope_at(each) for each in flat + DIFFERENCE * np.eye(len(flat))])
+        columns = (moved - slope_at(flat)) / DIFFERENCE
+        return (columns + columns.T) / 2
+
+    def put(self, values: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(values, np.float32)
+
+    def get(self, values: np.ndarray) -> np.ndarray:
+        return values.astype(float)
+
+    def _forward(self, X: Any, weights: list[np.ndarray]) -> list[Any]:
+        """Each layer's input, and then the raw outputs."""
+        layers = [X]
+        for i in range(0, len(weights), 2):
+            summed = layers[-1] @ weights[i].T + weights[i + 1].T
+            layers.append(summed if i + 2 == len(weights) else self._activation(summed))
+        return layers
+
+    def _backward(
+        self, layers: list[Any], weights: list[np.ndarray], outputs: np.ndarray
+    ) -> list[Block]:
+        jacobian: list[Block] = []
+        for i in reversed(range(len(layers) - 1)):
+            jacobian = [Block(outputs, layers[i]), Block(outputs), *jacobian]
+            if i:
+                before = outputs.reshape(-1, outputs.shape[2]) @ weights[2 * i]
+                outputs = before.reshape(*outputs.shape[:2], -1) * self._slope(layers[i])[:, None]
+        return jacobian
+
+
+def _numbers(X: Any, dtype: Any) -> Any:
+    return check_array(X, accept_sparse="csr", dtype=dtype)

@@ -1,0 +1,163 @@
+"""A PyTorch module's outputs and derivatives, on its own device."""
+
+from collections import Counter, defaultdict
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.func import functional_call, jacrev, vmap
+
+from poisonguard.containers import n_rows, take
+from poisonguard.influence.network import Block, Layout
+from poisonguard.influence.probing import blocks
+
+# Weights are followed from the last backwards, and those past either limit are held fixed.
+MOST_WEIGHTS = 2**21  # Every row's step takes this many numbers.
+MOST_UNFACTORED = 2**18  # Outputs × weights outside dense layers: one row's Jacobian, a megabyte.
+BATCH_CELLS = 2**20  # Input numbers in one forward pass.
+BEND_COLUMNS = 16
+
+Tensors = dict[str, Tensor]
+
+
+class TorchNetwork:
+    """A private copy of a module in evaluation mode, so that the user's own is never touched.
+
+    `squashed` says that the module ends in a softmax or a sigmoid, which is undone here.
+    """
+
+    xp: Any = torch
+
+    def __init__(self, module: nn.Module, X: Any, squashed: bool = False) -> None:
+        first = next(module.parameters())
+        self._device, self._dtype = first.device, torch.promote_types(first.dtype, torch.float32)
+        self._module, self._squashed = deepcopy(module).to(self._dtype).eval(), squashed
+        kinds = (nn.Embedding, nn.EmbeddingBag)
+        self._takes_integers = any(isinstance(each, kinds) for each in module.modules())
+        self._row = self._tensor(take(X, np.arange(1)))
+        named = dict(self._module.named_parameters())
+        trained = {name: each for name, each in named.items() if each.requires_grad} or named
+        self._module.requires_grad_(False)
+        self._dense = self._dense_layers()
+        self._weights = self._followed(trained)
+        self.layouts = [self._layout(name, each) for name, each in self._weights.items()]
+
+    def raw(self, X: Any) -> np.ndarray:
+        parts = blocks(np.arange(n_rows(X)), self._row.numel(), BATCH_CELLS)
+        return np.vstack([self.get(self._forward({}, self._tensor(take(X, p)))) for p in parts])
+
+    def jacobian(self, X: Any) -> list[Block]:
+        """For a dense layer, the derivative in a zero that is added to its output."""
+        dense = {name: layer for name, layer in self._dense.items() if name in self._weights}
+        plain = {name: each for name, each in self._weights.items() if name not in dense}
+        zeros = {name: layer.weight.new_zeros(layer.out_features) for name, layer in dense.items()}
+
+        def outputs(varied: Tensors, row: Tensor) -> tuple[Tensor, Tensors]:
+            inputs: Tensors = {}
+
+            def tap(name: str, _: nn.Module, given: tuple[Tensor], output: Tensor) -> Tensor:
+                inputs[name] = given[0][0]
+                return output + varied[name]
+
+            hooks = [each.register_forward_hook(partial(tap, name)) for name, each in dense.items()]
+            try:
+                return self._forward({name: varied[name] for name in plain}, row[None])[0], inputs
+            finally:
+                for hook in hooks:
+                    hook.remove()
+
+        one_row, rows = partial(jacrev(outputs, has_aux=True), plain | zeros), self._tensor(X)
+        try:
+            slopes, inputs = vmap(one_row)(rows)
+        except RuntimeError:  # The module branches on its data, or has a layer with no batch rule.
+            slopes, inputs = map(_stacked, zip(*map(one_row, rows), strict=True))
+        return [
+            Block(slopes[name].reshape(*slopes[name].shape[:2], -1), inputs.get(name))
+            for name in self._weights
+        ]
+
+    def bend(self, X: Any, gradient: np.ndarray) -> np.ndarray:
+        shapes = {name: each.shape for name, each in self._weights.items()}
+
+        def weighted(flat: Tensor, rows: Tensor, slopes: Tensor) -> Tensor:
+            pieces = zip(
+                shapes.items(), flat.split([s.numel() for s in shapes.values()]), strict=True
+            )
+            weights = {name: piece.reshape(shape) for (name, shape), piece in pieces}
+            return (self._forward(weights, rows) * slopes).sum()
+
+        flat = torch.cat([each.ravel() for each in self._weights.values()])
+        hessian = jacrev(jacrev(weighted), chunk_size=BEND_COLUMNS)
+        parts = blocks(np.arange(len(gradient)), self._row.numel() * BEND_COLUMNS, BATCH_CELLS)
+        return self.get(
+            sum(hessian(flat, self._tensor(take(X, p)), self.put(gradient[p])) for p in parts)
+        )
+
+    def put(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=self._dtype, device=self._device)
+
+    def get(self, values: Any) -> np.ndarray:
+        return values.cpu().numpy().astype(float)
+
+    def _forward(self, weights: Tensors, rows: Tensor) -> Tensor:
+        output = functional_call(self._module, weights, rows)
+        output = output[0] if isinstance(output, tuple) else getattr(output, "logits", output)
+        output = output.reshape(len(rows), -1)
+        if not self._squashed:
+            return output
+        precision = torch.finfo(self._dtype)
+        if output.shape[1] == 1:
+            return output.logit(precision.eps)
+        return output.clamp(min=precision.tiny).log()
+
+    def _tensor(self, X: Any) -> Tensor:
+        if not isinstance(X, Tensor):
+            X = torch.from_numpy(np.array(X.toarray() if sparse.issparse(X) else X))
+        keeps_type = self._takes_integers and not X.is_floating_point()
+        return X.detach().to(self._device, X.dtype if keeps_type else self._dtype)
+
+    def _dense_layers(self) -> dict[str, nn.Linear]:
+        """The layers, by their weight's name, whose weights meet each row once, as a vector."""
+        named = self._module.named_modules()
+        layers = {f"{n}.weight".lstrip("."): each for n, each in named if type(each) is nn.Linear}
+        calls = defaultdict(list)
+        hooks = [
+            each.register_forward_hook(lambda layer, _, out: calls[layer].append(out.shape[:-1]))
+            for each in layers.values()
+        ]
+        self.outputs = self._forward({}, self._row).shape[1]
+        for hook in hooks:
+            hook.remove()
+        uses = Counter(id(p) for _, p in self._module.named_parameters(remove_duplicate=False))
+        return {
+            name: each
+            for name, each in layers.items()
+            if calls[each] == [(1,)] and uses[id(each.weight)] == 1
+        }
+
+    def _followed(self, trained: dict[str, nn.Parameter]) -> Tensors:
+        followed: Tensors = {}
+        weights = unfactored = 0
+        for name, each in reversed(trained.items()):
+            weights += each.numel()
+            unfactored += 0 if name in self._dense else each.numel() * self.outputs
+            has_matrix = any(kept.ndim > 1 for kept in followed.values())
+            if has_matrix and (weights > MOST_WEIGHTS or unfactored > MOST_UNFACTORED):
+                break
+            followed[name] = each.detach()
+        return followed
+
+    def _layout(self, name: str, weights: Tensor) -> Layout:
+        values = self.get(weights)
+        if name in self._dense:
+            return Layout(values, (1, len(values)), is_bias=False)
+        left = len(values) if values.ndim > 1 else 1
+        return Layout(values.reshape(-1, 1), (left, values.size // left), values.ndim < 2)
+
+
+def _stacked(rows: tuple[Tensors, ...]) -> Tensors:
+    return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
