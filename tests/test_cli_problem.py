@@ -100,6 +100,14 @@ def test_a_table_that_poses_no_problem_is_refused(problem, columns, options, mes
         problem(columns, **options)
 
 
+def test_a_table_too_large_for_a_dense_model_is_refused_before_encoding():
+    notes = pd.Series(pd.Categorical.from_codes(np.zeros(4_000_000, np.int8), ["a b c"]))
+    large = Problem(notes.to_frame("note"), notes, None, "regression", {"note": "text"}, {}, {})
+    with pytest.raises(InputError, match="4,000,000 rows of 300 encoded columns are past"):
+        build_model(large, "boosted")
+    assert build_model(large, "linear")[0].sparse_threshold == 1
+
+
 SIGNALS = {
     "number": np.where(np.arange(N) % 20, COIN * 9 + NOISE, np.nan),
     "category": np.array([None, "b"])[COIN],

@@ -57,6 +57,7 @@ def source(tmp_path):
     return path
 
 
+@pytest.mark.filterwarnings("ignore:A spreadsheet would run")
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet", ".jsonl", ".xlsx"])
 def test_cells_keep_their_spelling_in_and_through_every_format(source, suffix):
     path, again = source.with_name(f"kept{suffix}"), source.with_name(f"again{suffix}")
@@ -73,6 +74,19 @@ def test_a_workbook_holds_no_formula_and_no_link(source):
     write_table(read_table(source), KEEP, path)
     notes = openpyxl.load_workbook(path).active["G"]
     assert [(cell.data_type, cell.hyperlink) for cell in notes] == [("s", None)] * 4
+    with pytest.warns(UserWarning, match="for a spreadsheet, write .xlsx"):
+        write_table(read_table(source), KEEP, source.with_name("kept.csv"))
+
+
+def test_a_workbook_keeps_each_cell_in_its_own_type(tmp_path):
+    times = [dt.datetime(2024, 1, 1, 1, 2, 3, 250_000), dt.time(9, 30), dt.timedelta(hours=30)]
+    rows = [("a", "b"), *((cell, "x") for cell in [*times, "007", 7, "7", 0.1, True, None])]
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    write_table(read_table(tmp_path / "t.xlsx"), np.ones(9, bool), tmp_path / "kept.xlsx")
+    assert list(openpyxl.load_workbook(tmp_path / "kept.xlsx").active.values) == rows
 
 
 @pytest.mark.parametrize(

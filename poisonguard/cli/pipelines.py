@@ -27,6 +27,8 @@ from poisonguard.errors import InputError, unknown
 ONE_HOT_COLUMNS = 30  # For each column of categories. The rarer ones share a column.
 FEWEST_PER_CATEGORY = 5  # A rarer category would let one row set its own coefficient.
 SPARSE_WORDS, DENSE_WORDS = 20_000, 300  # The vocabulary of each text column.
+SPARSE_FROM = 10**8  # From this many one-hot cells on, 800 MB, a linear model gets them sparse.
+MOST_CELLS = 10**9  # Of a dense encoded table: 8 GB, of which a fit holds a few copies.
 # Early stopping is off: it would hold out other rows in every refit.
 BOOSTING = {"max_iter": 100, "max_leaf_nodes": 15, "l2_regularization": 1, "early_stopping": False}
 
@@ -71,11 +73,18 @@ def _from_factory(model: str, task: str) -> Any:
     return estimator
 
 
-def _encoder(problem: Problem, sparse_text: bool) -> ColumnTransformer:
+def _encoder(problem: Problem, takes_sparse: bool) -> ColumnTransformer:
     def of(kind: str) -> list[str]:
         return [name for name, each in problem.kinds.items() if each == kind]
 
-    sparse = sparse_text and bool(of("text"))
+    one_hot = sum(min(problem.X[name].nunique(), ONE_HOT_COLUMNS) for name in of("category"))
+    sparse = takes_sparse and (bool(of("text")) or len(problem.X) * one_hot > SPARSE_FROM)
+    width = len(of("number")) + (0 if sparse else one_hot + DENSE_WORDS * len(of("text")))
+    if len(problem.X) * width > MOST_CELLS:
+        raise InputError(
+            f"{len(problem.X):,} rows of {width:,} encoded columns are past the limit of "
+            f"{MOST_CELLS:,} cells. Scan fewer rows, or --ignore some columns."
+        )
     codes = [name for name in of("category") if _are_digits(problem.X[name])]
     labels = [name for name in of("category") if name not in codes]
     words = SPARSE_WORDS if sparse else DENSE_WORDS

@@ -1,6 +1,7 @@
 """What a command prints, and the code it exits with."""
 
 import re
+import sys
 
 import typer
 
@@ -21,4 +22,5 @@ def printable(text: str) -> str:
 
 def say(text: str = "", err: bool = False) -> None:
     """Print text that may quote the user's data. No markup or escape code in it takes effect."""
-    typer.echo(printable(text), err=err)
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    typer.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding), err=err)

@@ -7,12 +7,11 @@ from pyarrow import types
 
 from poisonguard.errors import InputError
 from poisonguard.tables.dates import parse_dates
-from poisonguard.tables.numbers import are_codes, parse_numbers, plain_numbers
-from poisonguard.tables.table import Table, as_text, normalized
+from poisonguard.tables.numbers import MOSTLY, are_codes, parse_numbers, plain_numbers
+from poisonguard.tables.table import TEXT_TYPES, Table, as_text, normalized
 
 # What programs and people write for "no value". Among words, these are words like any other.
 MISSING = r"na|n/a|nan|null|none|nat|\?|-+|\.|\\n|#n/a|#[a-z/0]+[!?]"
-MOSTLY = 0.9  # From this share of numbers or dates on, the other cells are mistakes, not words.
 FEWEST_NUMBERS = 10  # Fewer distinct numbers beside a word are categories: 2, 4, "more".
 
 
@@ -55,7 +54,7 @@ def _stored(cells: pa.ChunkedArray) -> pd.Series | None:
 
 
 def _text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    if cells.type in (pa.string(), pa.large_string()):
+    if cells.type in TEXT_TYPES:
         return cells
     return pa.chunked_array([list(map(as_text, cells.to_pylist()))], pa.string())
 

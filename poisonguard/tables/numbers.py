@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from poisonguard.errors import InputError
-from poisonguard.tables.table import Table, normalized
+from poisonguard.tables.table import TEXT_TYPES, Table, normalized
 
+MOSTLY = 0.9  # From this share of a column's cells on, the others are mistakes.
+SHORTEST_CODE = 4  # As short as postcodes get. Shorter padded numbers are hours, days or ages.
 SAMPLE_ROWS = 1_000  # The other columns' first cells show which decimal mark the file uses.
 
 # The decimal mark, and the marks that may then stand between thousands.
@@ -35,8 +37,16 @@ def plain_numbers(cells: pa.ChunkedArray) -> pd.Series | None:
 
 
 def are_codes(text: pd.Series) -> bool:
-    """Whether these are digits that name something, such as postcodes and account numbers."""
-    return bool(text.str.fullmatch(_CODE).any() and not text.str.contains("[.,]").any())
+    """Whether these are digits that name something, such as postcodes and account numbers.
+
+    One odd cell among ordinary numbers does not make them so.
+    """
+    coded = text.str.fullmatch(_CODE)
+    if not coded.any() or text.str.contains("[.,]").any():
+        return False
+    width = len(text[coded].iloc[0])
+    padded = width >= SHORTEST_CODE and (text.str.len() == width).mean() >= MOSTLY
+    return bool(padded or coded.mean() >= 0.5)
 
 
 def parse_numbers(text: pd.Series, table: Table, name: str) -> pd.Series:
@@ -91,7 +101,7 @@ def _mark_of_file(table: Table, commas: bool) -> str | None:
     """The mark that settles 1,234 (`commas`) or 1.234, if the rest of the file shows it."""
     shown = set()
     for cells in table.cells.slice(0, SAMPLE_ROWS).columns:
-        if cells.type in (pa.string(), pa.large_string()):
+        if cells.type in TEXT_TYPES:
             numerals = _numerals(pd.Series(cells, dtype="str").str.strip())
             point, comma = _read(numerals, "point").notna(), _read(numerals, "comma").notna()
             if (point | comma).mean() >= 0.5 and point.sum() != comma.sum():

@@ -18,6 +18,7 @@ import pyarrow as pa
 from poisonguard.containers import unique_names
 from poisonguard.errors import InputError, unknown
 
+TEXT_TYPES = (pa.string(), pa.large_string())
 TOP_ROWS = 100  # The header is looked for among this many rows.
 
 

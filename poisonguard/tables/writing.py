@@ -6,6 +6,7 @@ import io
 import json
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, compress
@@ -20,11 +21,17 @@ from pyarrow import parquet
 from poisonguard.errors import InputError
 from poisonguard.tables.reading import EXACT_INTEGERS, json_cells
 from poisonguard.tables.saving import replacing
-from poisonguard.tables.table import TOP_ROWS, Dialect, Table, as_text
+from poisonguard.tables.table import TEXT_TYPES, TOP_ROWS, Dialect, Table, as_text
 
 BATCH_ROWS = 10_000
 SHEET_ROWS, SHEET_COLUMNS = 2**20 - 1, 2**14  # Excel's limits, less one row for the header.
-_TIME_FORMATS = {dt.datetime: "yyyy-mm-dd hh:mm:ss", dt.date: "yyyy-mm-dd", dt.time: "hh:mm:ss"}
+_FORMULA = r"^\s*(=|[-+@].*[(|!])"
+_TIME_FORMATS = {
+    dt.datetime: "yyyy-mm-dd hh:mm:ss",
+    dt.date: "yyyy-mm-dd",
+    dt.time: "hh:mm:ss",
+    dt.timedelta: "[h]:mm:ss",
+}
 
 
 def check_format(table: Table, path: Path) -> None:
@@ -67,6 +74,13 @@ def _write_delimited(table: Table, file: BinaryIO) -> None:
         writer = csv.writer(text, delimiter=delimiter, lineterminator=dialect.line_end)
         writer.writerow(cells.column_names)
         writer.writerows(rows)
+    texts = (column for column in cells.columns if column.type in TEXT_TYPES)
+    if any(pc.any(pc.match_substring_regex(column, _FORMULA)).as_py() for column in texts):
+        warnings.warn(
+            f"A spreadsheet would run some cells of {table.path} as formulas. They are kept "
+            "exactly, for programs to read; for a spreadsheet, write .xlsx, where they stay text.",
+            stacklevel=3,
+        )
 
 
 def _write_parquet(table: Table, file: BinaryIO) -> None:
@@ -111,11 +125,16 @@ def _write_cell(sheet: Any, place: tuple[int, int], cell: Any, formats: dict[typ
         return int(sheet.write_number(*place, _AllDigits(cell)))
     if isinstance(cell, int) and abs(cell) < EXACT_INTEGERS:
         return int(sheet.write_number(*place, cell))
-    if re.fullmatch(r"((19(?!00)|[2-9]\d)\d\d-\d\d-\d\d)? ?(\d\d:\d\d:\d\d)?", str(cell)):
-        for kind, style in formats.items():
-            if isinstance(cell, kind):
-                return int(sheet.write_datetime(*place, cell, style))
+    style = next((style for kind, style in formats.items() if isinstance(cell, kind)), None)
+    if style and _fits_a_sheet(cell):
+        return int(sheet.write_datetime(*place, cell, style))
     return int(sheet.write_string(*place, as_text(cell)))
+
+
+def _fits_a_sheet(time: Any) -> bool:
+    """A sheet has no time zones, nothing below a millisecond, and a sound calendar from 1901."""
+    finer = re.search(r"\.\d{3}0{0,5}[1-9]", str(time))
+    return not (finer or getattr(time, "tzinfo", None) or getattr(time, "year", 1901) < 1901)
 
 
 class _AllDigits(float):
