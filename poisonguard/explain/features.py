@@ -98,7 +98,8 @@ def _features(column: pd.Series, rows: np.ndarray) -> list[Feature]:
     counts = cells.dropna().astype(str).value_counts()
     if len(counts) == 2 and set(column.astype(str).unique()) == set(counts.index):
         return [Feature(name, "category", *counts.index)]
-    if len(counts) > MOST_LEVELS and counts.index.str.contains(" ").mean() > 0.5:
+    spread = column.iloc[:: 1 + len(column) // 1000].dropna().astype(str).drop_duplicates()
+    if len(spread) > MOST_LEVELS and spread.str.count(" ").median() > 1:
         split = CountVectorizer().build_analyzer()
         words = Counter(word for text in counts.index for word in sorted(set(split(text))))
         levels = [Feature(name, "word", word) for word, _ in words.most_common(MOST_WORDS)]

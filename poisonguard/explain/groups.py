@@ -60,8 +60,9 @@ def groups(
         for most in (SHIFT_ROWS, int(np.clip(CELLS // len(data), *PROBES)))
     )
     removal = Removal(influence.model, data, X, influence.norm, influence.n_jobs, influence.verbose)
-    by_refits = (
-        len(sizes) <= MOST_REFITS and getattr(influence, "errors", lambda: None)() is not None
+    # Sampled changes do not add up to a group's. Nor do a support vector's: others take its place.
+    by_refits = (len(sizes) <= MOST_REFITS and influence.errors() is not None) or (
+        len(sizes) <= max_refits and "support vector" in influence.engine
     )
     if by_refits:
         judge = _by_refits(removal, codes, z, rng)
@@ -127,12 +128,9 @@ def _by_sums(
 
 def _by_refits(removal: Removal, codes: np.ndarray, z: float, rng: np.random.Generator) -> Judge:
     def judge(aside: np.ndarray, fresh: bool) -> Pulls:
-        gone, rest = np.flatnonzero(aside[codes]), removal
-        if len(gone) and not removal.possible(gone):
+        if not removal.possible(np.flatnonzero(aside[codes])):
             return Pulls(*np.ones((4, np.sum(~aside))))
-        if len(gone):
-            data = removal.data.take(~aside[codes])
-            rest = replace(removal, model=removal.without(gone), data=data)
+        rest = replace(removal, data=removal.data.take(~aside[codes]))
         return refitted(rest, _renumbered(codes, aside), z, rng)
 
     return judge

@@ -9,13 +9,14 @@ ISO_DATE = r"\d{4}-\d\d-\d\d"
 
 
 def grouped(values: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Each row's group number and the groups' labels. Missing values form the last group.
+    """Each row's group number and the groups' labels. Missing values form a group.
 
     >>> days = pd.Series(pd.date_range("2024-01-01", "2024-12-31"))
     >>> str(grouped(days)[1][0]), grouped(pd.Series(["b", None, "a", "b"]))[0].tolist()
     ('2024-01', [1, 2, 0, 1])
     """
-    codes, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
+    mixed = pd.api.types.infer_dtype(values, skipna=True) in ("mixed", "mixed-integer")
+    codes, labels = pd.factorize(values, sort=not mixed, use_na_sentinel=False)
     dates = as_dates(pd.Series(labels))
     if dates is not None:
         merged, labels = pd.factorize(_periods(dates), sort=True, use_na_sentinel=False)

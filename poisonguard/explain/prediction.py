@@ -11,12 +11,13 @@ from poisonguard.containers import indexable, n_rows, take, to_pandas, unique_na
 from poisonguard.dataset import Dataset
 from poisonguard.errors import InputError
 from poisonguard.explain.recheck import check_top, with_index
-from poisonguard.predictions import predictions
+from poisonguard.predictions import output_of, predictions
 from poisonguard.report.wording import number, plain
 
 if TYPE_CHECKING:
     from poisonguard.influence import Influence
 
+LINE = 140  # Characters of a row that are printed.
 ENTRIES = 8  # Of a sparse row, largest first; more do not fit on a line.
 
 
@@ -44,8 +45,8 @@ class Explanation:
             lines.append(f"Pushed {word} most by:" if len(rows) else f"No row pushed it {word}.")
             for row, push, *cells in rows.itertuples(name=None):
                 pairs = zip(rows.columns[1:], cells, strict=True)
-                text = ", ".join(f"{plain(name)} = {plain(cell)}" for name, cell in pairs)
-                lines.append(f"  {push:+.3g}  row {row}: {plain(text, 120)}")
+                text = ", ".join(f"{plain(name)} = {plain(cell, LINE)}" for name, cell in pairs)
+                lines.append(f"  {push:+.3g}  row {row}: {plain(text, LINE)}")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -57,12 +58,13 @@ def explain(influence: "Influence", x: Any, top: int = 5) -> Explanation:
     """The `top` rows that pushed the prediction for the one row `x` up, and the `top` down."""
     check_top(top)
     x = _one_row(x, influence.data)
-    local, values = influence.local(x)[0], predictions(influence.model, x)[0]
+    local = influence.local(x).reshape(len(influence.data), -1)[:, 0]
     rows = np.concatenate([strongest(local, top), strongest(-local, top)[::-1]])
     table = with_index(cells(influence.data, rows), influence.data)
     table.insert(0, "push", local[rows])
-    subject, value = _subject(influence, values)
-    return Explanation(subject, value, table, local)
+    values = predictions(influence.model, x)
+    subject, columns = followed(influence.model, influence.data, values)
+    return Explanation(subject, float(values[0, columns[0]]), table, local)
 
 
 def strongest(local: np.ndarray, top: int) -> np.ndarray:
@@ -104,11 +106,17 @@ def _one_row(x: Any, data: Dataset) -> Any:
     return x
 
 
-def _subject(influence: "Influence", values: np.ndarray) -> tuple[str, float]:
-    """Which number `Influence.local` follows, and its value."""
-    column = int(values.argmax()) if len(values) > 2 else -1
-    if influence.output == "target":
-        return f"predicted {plain(influence.data.target_names[column])}", float(values[column])
-    what = {"probability": "probability of", "decision": "decision score for", "label": "vote for"}
-    label = plain(influence.model.classes_[column])
-    return f"{what[influence.output]} {label}", float(values[column])
+def followed(model: Any, data: Dataset, values: np.ndarray) -> tuple[str, np.ndarray]:
+    """A name for the one number to follow in each row of `values`, and its column there.
+
+    It is what `Influence.local` follows, and of several targets the first.
+    """
+    output, columns = output_of(model), np.zeros(len(values), int)
+    if output == "target":
+        return f"predicted {plain(data.target_names[0])}", columns
+    what = {"probability": "probability of", "decision": "score for", "label": "vote for"}[output]
+    if data.y.ndim > 1:
+        return f"first output for {plain(data.target_names[0])}", columns
+    columns = values.argmax(axis=1) if values.shape[1] > 2 else columns - 1
+    label = "the predicted class" if np.ptp(columns) else plain(model.classes_[columns[0]])
+    return f"{what} {label}", columns

@@ -62,7 +62,8 @@ class Removal:
         """The mean shift without each set of rows; NaN where there is no model without it."""
         if not sets:
             return np.zeros(0)
-        measure = partial(self._shift, predictions(self.model, self.X))
+        # The baseline is seeded like the refits, or chance would pass for influence.
+        measure = partial(self._shift, predictions(self.without(np.zeros(0, int)), self.X))
         return np.array(parallel(measure, sets, "Removing groups", self.n_jobs, self.verbose))
 
     def _shift(self, before: np.ndarray, gone: np.ndarray) -> float:
@@ -73,8 +74,9 @@ class Removal:
 
 
 def row_changes(influence: "Influence", probes: Any) -> np.ndarray:
-    """(rows, probes): each row's signed influence on each probe."""
-    return np.ascontiguousarray(influence.local(probes).T, dtype=np.float32)
+    """(rows, probes): each row's signed influence on each probe, and on each of its targets."""
+    local = influence.local(probes).swapaxes(0, 1)
+    return np.ascontiguousarray(local, dtype=np.float32).reshape(len(local), -1)
 
 
 def summed(changes: np.ndarray, codes: np.ndarray, z: float, rng: np.random.Generator) -> Pulls:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from poisonguard.influence import Influence
 
 NO_RULE = "no simple rule holds"
+NO_DESCRIPTION = "No simple rule picks out these rows."
 DEPTH = 3  # Three conditions can still be read at a glance.
 FOLDS = 3
 SMALLEST_LEAF = 5  # Rows; a rule about fewer is a list of outliers.
@@ -90,11 +91,12 @@ def describe(data: Dataset, rows: np.ndarray) -> str:
         path.append(best)
         inside, others = (each[meeting(table, best, each)] for each in (inside, others))
     if not path or len(others) > len(inside):
-        return "No simple rule picks out these rows."
-    share = "all" if len(inside) == len(rows) else f"{len(inside):,} of the"
-    members_text = "this row" if len(rows) == 1 else f"{share} {count_rows(len(rows))}"
-    others_text = f"{len(others) or 'no'} other{'s' * (len(others) != 1)}"
-    return f"{sentence(path)} (true of {members_text} and {others_text})"
+        return NO_DESCRIPTION
+    matched = f"{len(inside):,} of these {count_rows(len(rows))}"
+    if len(inside) == len(rows):
+        matched = {1: "this row", 2: "both rows"}.get(len(rows), f"all {count_rows(len(rows))}")
+    rest_text = {0: "no others", 1: "1 other"}.get(len(others), f"{len(others):,} others")
+    return f"{sentence(path)} (true of {matched} and {rest_text})"
 
 
 def _sample(
@@ -175,6 +177,11 @@ def _fits(
     known = np.sort(members[~np.isnan(members)])
     if len(known) < (1 - OUTLIERS) * len(members):
         return
+    # Between conditions that do equally well, the one on which the members stand out most wins.
+    with np.errstate(all="ignore"):
+        finite = others[np.isfinite(others)]
+        apart = np.abs(np.median(known) - finite.mean()) / finite.std() if len(finite) else 0
+    slack = 1 + 1 / (1 + np.nan_to_num(apart))
     for spare in {0, int(OUTLIERS * len(known))}:
         low, high = known[spare], known[-1 - spare]
         below, above = others[others < low], others[others > high]
@@ -187,4 +194,4 @@ def _fits(
             if np.isfinite(option.low) or np.isfinite(option.high):
                 # Leaving out a member costs as much as letting in five times its share of others.
                 missed = 1 - option.holds(members).mean()
-                yield (option.holds(others).mean() + 1 / len(others)) * (1 + 5 * missed), option
+                yield (option.holds(others).mean() + slack / len(others)) * (1 + 5 * missed), option

@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from poisonguard.containers import take
+from poisonguard.errors import InputError
 from poisonguard.explain.features import some
+from poisonguard.explain.prediction import followed
 from poisonguard.predictions import distance, output_of, predictions
-from poisonguard.report.wording import plain
 
 if TYPE_CHECKING:
-    from poisonguard.report.report import Evidence
+    from poisonguard.report.report import Report
 
 SAMPLE = 5000  # A share measured on this many rows is within about one percentage point.
 
 
 @dataclass(frozen=True, eq=False)
 class Cleaning:
-    """One number that each model predicts for the training rows at the positions `rows`."""
+    """One number that each model predicts for the kept rows at the positions `rows`."""
 
     rows: np.ndarray
     subject: str
@@ -28,21 +29,17 @@ class Cleaning:
     relabelled: float | None  # The share of predicted labels that changed, for a classifier.
 
     @classmethod
-    def of(cls, evidence: "Evidence") -> "Cleaning":
+    def of(cls, report: "Report") -> "Cleaning":
+        evidence = report.evidence
+        if evidence is None:
+            raise InputError("A saved report has no models to compare. Plot it before pickling.")
         first, final = evidence.first_model, evidence.final_model
-        rows = some(evidence.fitted_rows, SAMPLE, np.random.default_rng(0))
+        rows = some(np.flatnonzero(~report.flagged), SAMPLE, np.random.default_rng(0))
         X, output = take(evidence.data.X, rows), output_of(first)
         before, after = predictions(first, X), predictions(final, X)
         shifts = distance(before - after, output, evidence.influence.norm)
-        if output == "target":
-            subject = f"Predicted {plain(evidence.data.target_names[0])}"
-            return cls(rows, subject, before[:, 0], after[:, 0], shifts, None)
-        changed = np.asarray(first.predict(X)) != np.asarray(final.predict(X))
-        what = {"probability": "Probability of", "decision": "Score for", "label": "Vote for"}
-        if before.shape[1] > 2:
-            subject, at = "the class first predicted", before.argmax(axis=1)
-        else:
-            subject, at = plain(first.classes_[-1]), np.full(len(rows), -1)
-        each = np.arange(len(rows)), at
-        subject = f"{what[output]} {subject}"
-        return cls(rows, subject, before[each], after[each], shifts, float(changed.mean()))
+        subject, columns = followed(first, evidence.data, before)
+        relabelled, each = None, (np.arange(len(rows)), columns)
+        if output != "target":
+            relabelled = float(np.mean(np.asarray(first.predict(X)) != final.predict(X)))
+        return cls(rows, subject, before[each], after[each], shifts, relabelled)

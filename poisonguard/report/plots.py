@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from poisonguard.errors import InputError
 from poisonguard.explain.prediction import Explanation, strongest
 from poisonguard.predictions import UNITS
 from poisonguard.report.cleaning import Cleaning
@@ -27,7 +26,8 @@ MOST_POINTS = 1500
 
 def distribution(report: "Report", ax: Axes | None = None) -> Axes:
     """How many kept, held and flagged rows have each influence, with the threshold."""
-    ax, scores, threshold = _axes(ax), report.influence, report.threshold
+    ax, scores = _axes(ax), report.influence
+    threshold = None if report.threshold == np.inf else report.threshold
     top = max(scores.max(), threshold or 0) or 1.0
     bottom = max(scores.min(), min(top / 10**DECADES, np.median(scores) / 10 or top / 10**DECADES))
     edges = np.geomspace(min(bottom, threshold or top, top / 10) / 1.1, top * 1.1, 51)
@@ -53,10 +53,8 @@ def distribution(report: "Report", ax: Axes | None = None) -> Axes:
 
 
 def cleaning(report: "Report", ax: Axes | None = None) -> Axes:
-    """The predictions before and after cleaning, for a sample of the training rows."""
-    if report.evidence is None:
-        raise InputError("A saved report has no models to compare. Plot it before pickling.")
-    return before_after(Cleaning.of(report.evidence), ax)
+    """The predictions before and after cleaning, for a sample of the kept rows."""
+    return before_after(Cleaning.of(report), ax)
 
 
 def before_after(change: Cleaning, ax: Axes | None = None) -> Axes:
@@ -64,7 +62,7 @@ def before_after(change: Cleaning, ax: Axes | None = None) -> Axes:
     ax.plot(change.before[shown], change.after[shown], ".", color=ACCENT, alpha=0.35, markersize=4)
     middle = float(np.median(change.before))
     ax.axline((middle, middle), slope=1, color=GREY, linewidth=1, label="unchanged")
-    ax.set_title(change.subject, loc="left", fontsize="medium", **AS_TEXT)
+    ax.set_title(f"The {change.subject}, for kept rows", loc="left", fontsize="medium", **AS_TEXT)
     ax.set(xlabel="Before cleaning", ylabel="After cleaning")
     ax.legend(frameon=False, loc="upper left")
     return ax
@@ -94,7 +92,7 @@ def time_curve(groups: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.plot(places, shift, "o-", color=ACCENT, markersize=4)
     if unusual.any():
         ax.plot(places[unusual], shift[unusual], "o", color=FLAGGED, markersize=9, label="unusual")
-    every = slice(None, None, 1 + (len(dated) - 1) // 6 or 1)
+    every = slice(None, None, 1 + (len(dated) - 1) // 4 or 1)
     names = [plain(period).partition("/")[0] for period in dated.index[every]]
     ax.set_xticks(places[every], names, **AS_TEXT)
     ax.set_xlabel(plain(groups.index.name or "period"), **AS_TEXT)

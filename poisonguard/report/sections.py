@@ -8,6 +8,7 @@ import pandas as pd
 
 from poisonguard.containers import take
 from poisonguard.explain.groups import groups
+from poisonguard.explain.periods import grouped
 from poisonguard.explain.prediction import strongest
 from poisonguard.explain.reliance import reliance
 from poisonguard.explain.rules import NO_RULE, rules_for
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from poisonguard.report.report import Report
 
 MOST_PROVENANCE = 4  # Columns; each costs a plot and up to one fit.
+FEWEST_SUSPECTS = 10  # In one group; fewer can gather there by chance.
+CONCENTRATED = 3  # Times the rate of the other groups; with ten rows, that is past chance too.
 FRESH_FIT_ROWS = 200_000  # Beyond this, a fresh fit for the groups would double the page's time.
 
 
@@ -33,26 +36,26 @@ def cleaning(report: "Report", values: bool) -> Iterator[Block]:
     if evidence is None:
         yield Text(summary.cleaning(report))
         return
-    change = Cleaning.of(evidence)
+    change = Cleaning.of(report)
     labels = ""
     if change.relabelled is not None:
-        labels = f" It changed {percent(change.relabelled)} of the predicted labels."
+        labels = f" It changed {percent(change.relabelled)} of the kept rows' predicted labels."
     yield Text(summary.cleaning(report) + labels)
     if not values:
         return
     yield picture(plots.before_after, change, "Predictions before and after cleaning", 3)
-    at = int(np.argmax(np.where(report.flagged[change.rows], -1, change.shifts)))
+    at = int(change.shifts.argmax())
     before, after = change.before[at], change.after[at]
-    local = evidence.influence.local(take(evidence.data.X, change.rows[[at]]))[0]
+    local = evidence.influence.explain(take(evidence.data.X, change.rows[[at]])).local
     pushers = evidence.fitted_rows[strongest(np.sign(before - after) * local, 5)]
     text = (
-        f"Among the kept rows, the prediction for row {change.rows[at]} moved most: from "
+        f"The largest change seen is in the prediction for row {change.rows[at]}: from "
         f"{number(before)} to {number(after)}."
     )
     if len(pushers):
         text += (
             f" It had been pushed {'up' if before > after else 'down'} hardest by rows "
-            f"{', '.join(map(str, pushers))}, {report.flagged[pushers].sum()} of them now flagged."
+            f"{', '.join(map(str, pushers))} ({report.flagged[pushers].sum()} of them flagged)."
         )
     yield Text(text)
 
@@ -85,11 +88,13 @@ def provenance(report: "Report", values: bool) -> Iterator[Block]:
         "the same size. Shifts are estimates.",
         "note",
     )
+    fresh_fits = int(report.n_rows <= FRESH_FIT_ROWS and "real refits" not in report.engine)
     for name in columns.columns[:MOST_PROVENANCE]:
-        fresh_fits = int(report.n_rows <= FRESH_FIT_ROWS)
         table = groups(evidence.influence, columns[name], max_refits=0, fresh_fits=fresh_fits)
+        codes, labels = grouped(evidence.data.provenance[name])
+        suspects = pd.Series(report.flagged | report.held).groupby(codes).agg(["sum", "size"])
         yield Text(plain(name), "heading")
-        yield from _groups(report, table, values)
+        yield from _groups(report, table, suspects.set_axis(labels), values)
     if columns.shape[1] > MOST_PROVENANCE:
         yield Text(f"Only the first {MOST_PROVENANCE} provenance columns are shown.", "note")
 
@@ -159,7 +164,9 @@ def about(report: "Report", values: bool) -> Iterator[Block]:
         yield Text("Row values, group names and rules are left out on request.", "note")
 
 
-def _groups(report: "Report", table: pd.DataFrame, values: bool) -> Iterator[Block]:
+def _groups(
+    report: "Report", table: pd.DataFrame, suspects: pd.DataFrame, values: bool
+) -> Iterator[Block]:
     periods = isinstance(table.index, pd.PeriodIndex)
     word = "period" if periods else "group"
     if len(table) == 1:
@@ -170,7 +177,7 @@ def _groups(report: "Report", table: pd.DataFrame, values: bool) -> Iterator[Blo
         table = table.set_axis(names.where(table.index.notna()).rename(table.index.name))
     unusual = table[table["unusual"]].sort_values("excess", ascending=False)
     if unusual.empty:
-        yield Text(f"None of the {len(table):,} {word}s is unusual.")
+        yield Text(f"None of the {len(table):,} {word}s pulls unusually hard.")
     for name, line in unusual.head(3).iterrows():
         yield Text(
             f"{plain(name)} is unusual: its {count_rows(line['rows'])} pull {line.excess:.1f} "
@@ -179,6 +186,13 @@ def _groups(report: "Report", table: pd.DataFrame, values: bool) -> Iterator[Blo
         )
     if len(unusual) > 3:
         yield Text(f"In all, {len(unusual):,} of the {len(table):,} {word}s are unusual.")
+    worst = int(suspects["sum"].argmax())
+    (count, size), (total, n_rows) = suspects.iloc[worst], suspects.sum()
+    if count >= FEWEST_SUSPECTS and count / size > CONCENTRATED * (total - count) / (n_rows - size):
+        yield Text(
+            f"{plain(suspects.index[worst]) if values else f'One {word}'} holds {count:,} of the "
+            f"{total:,} flagged or held rows, which is {percent(count / size)} of its own."
+        )
     if periods:
         yield picture(plots.time_curve, table, "The shift without each period")
     else:

@@ -48,7 +48,7 @@ def text(report: "Report") -> str:
     shown = worst(report, FINDINGS_SHOWN)
     lines += [_line(finding) for finding in shown]
     if len(report.findings) > len(shown):
-        lines.append(f"  ... and {len(report.findings) - len(shown):,} more findings.")
+        lines.append(f"  ... and {len(report.findings) - len(shown):,} more.")
     return "\n".join(filter(None, lines))
 
 

@@ -12,7 +12,7 @@ from poisonguard.dataset import Dataset
 from poisonguard.explain.features import Table, some
 from poisonguard.explain.prediction import cells
 from poisonguard.explain.recheck import as_cells, doubts, with_index
-from poisonguard.explain.rules import describe
+from poisonguard.explain.rules import NO_DESCRIPTION, describe
 from poisonguard.findings import Finding, count_rows
 from poisonguard.report import summary
 from poisonguard.report.blocks import Block, Card, Text, grid
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # What one person reads through, and what keeps the page small at any number of rows.
 MOST_CARDS = 10
-SAMPLE_ROWS = 5
+SAMPLE_ROWS = 4
 MOST_COLUMNS = 6
 MOST_SUSPECTS = 500
 MOST_DOUBTFUL = 50
@@ -36,6 +36,7 @@ TITLES = {
     "trigger": "A pattern that forces one answer",
     "region": "A region of wrong answers",
     "scattered": "Scattered wrong answers",
+    "reversal": "Wrong answers where the right one is obvious",
     "source": "A source or period that is off",
     "schema": "Failed the schema",
     "verdict": "Dropped by an earlier verdict",
@@ -51,7 +52,8 @@ def findings(report: "Report", values: bool) -> Iterator[Block]:
         return
     yield Text(
         "Flagged rows are left out of the cleaned data. Held rows look suspicious but could be "
-        "honest, so they stay in until a person decides. Row numbers are positions, from 0.",
+        "honest, so they stay in until a person decides. A shift is how far removing the rows "
+        "moves the predictions on average. Row numbers are positions, from 0.",
         "note",
     )
     for bundle in bundles[:MOST_CARDS]:
@@ -78,8 +80,10 @@ def suspects(report: "Report", values: bool) -> Iterator[Block]:
     which = "with most influence" if evidence is None else "to re-check first"
     yield Text(f"This lists {listed}the {len(others)} kept rows {which}.")
     rows = np.concatenate([rows, others])
-    status = np.select([kept[rows], held[rows]], ["kept", "held"], "flagged")
-    table = pd.DataFrame({"row": rows, "status": status, "influence": scores[rows]}, rows)
+    status = np.full(report.n_rows, "kept", dtype=object)
+    for finding in report.findings:
+        status[finding.rows] = f"{finding.outcome}: {finding.kind}"
+    table = pd.DataFrame({"row": rows, "status": status[rows], "influence": scores[rows]}, rows)
     if evidence is not None:
         table["doubt"] = doubt[rows]
         yield Text(_DOUBT[report.output == "target"], "note")
@@ -115,18 +119,20 @@ def _card(report: "Report", bundle: list[Finding], values: bool) -> Card:
     title = f"{TITLES.get(first.kind, first.kind.capitalize())}: {subject}"
     shift = "" if first.shift is None else amount(first.shift, report.output)
     shift = shift and f"{'Largest shift' if several else 'Shift'}: {shift}"
-    reason = plain(first if values else first.reason, 600)
+    rule = ""
+    if report.evidence is not None and values and len(rows) > 1 and first.shift is not None:
+        rule = describe(report.evidence.data, rows)
+    reason = plain(first if values and first.where not in rule else first.reason, 600)
     blocks: list[Block] = [Text(f"The worst is row {rows[0]}. {reason}" if several else reason)]
+    blocks += [Text(rule, "note" if rule == NO_DESCRIPTION else "rule")] * bool(rule)
     shown = rows[np.argsort(-report.influence[rows], kind="stable")[:SAMPLE_ROWS]]
     table = pd.DataFrame({"row": shown, "influence": report.influence[shown]}, shown)
     if report.evidence is not None and values:
-        if len(rows) > 1 and first.kind not in ("schema", "verdict"):
-            blocks.append(Text(describe(report.evidence.data, rows), "rule"))
         table = _joined(table, report.evidence.data, shown, first.columns)
     if first.shift is None:
         table = table.drop(columns="influence")
     blocks.append(grid(table, scores=["influence"]))
-    notes = [f"The first {len(shown)} of {len(rows):,} rows."] * (len(rows) > len(shown))
+    notes = [f"Showing {len(shown)} of {len(rows):,} rows."] * (len(rows) > len(shown))
     if notes := notes + table.attrs.get("notes", []):
         blocks.append(Text(" ".join(notes), "note"))
     return Card(first.outcome, title, shift, blocks)
@@ -142,7 +148,7 @@ def _joined(
     if width > MOST_COLUMNS + 2:
         places = _telling(data, rows, named)[:MOST_COLUMNS]
         own = own.iloc[:, [*range(own.shape[1] - width), *(places - width)]]
-        notes.append(f"Of {width:,} columns, the {MOST_COLUMNS} where they stand out most.")
+        notes.append(f"Of {width:,} columns, the {MOST_COLUMNS} where these rows stand out most.")
     joined = pd.concat([table, with_index(own, data)], axis=1)
     joined.columns = unique_names(joined.columns)
     joined.attrs["notes"] = notes

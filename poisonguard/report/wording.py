@@ -35,7 +35,7 @@ def number(value: float) -> str:
     >>> number(0.031234), number(12345.6), number(0.0000123), number(1.5e-9)
     ('0.0312', '12,346', '0.0000123', '1.5e-09')
     """
-    if not 1e-6 <= abs(value) < 1e12:
+    if not 1e-8 <= abs(value) < 1e12:
         return f"{value:.3g}"
     if abs(value) >= 1000:
         return f"{value:,.0f}"

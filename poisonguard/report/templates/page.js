@@ -1,7 +1,6 @@
 // Links to anchors do not work in a sandboxed frame, so the contents are buttons.
-const sections = document.querySelectorAll("section");
 document.querySelectorAll("nav button").forEach((button, at) => {
-  button.onclick = () => scrollTo(0, sections[at].offsetTop - 8);
+  button.onclick = () => scrollTo(0, document.querySelectorAll("section")[at].offsetTop - 8);
 });
 
 for (const table of document.querySelectorAll(".search table")) {

@@ -1,0 +1,29 @@
+"""One mistyped row tilts a regression line, and the guard puts it back."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from sklearn.linear_model import LinearRegression
+
+from poisonguard import PoisonGuard
+
+rng = np.random.default_rng(0)
+area = rng.uniform(40, 140, 60)
+rent = 200 + 9 * area + rng.normal(0, 60, 60)
+area[17] *= 10  # A slipped decimal point.
+X = area[:, None]
+
+before = LinearRegression().fit(X, rent)
+guard = PoisonGuard(LinearRegression(), random_state=0).fit(X, rent)
+print(guard.report_)
+print(f"Rent per square metre: {before.coef_[0]:.1f} before, {guard.estimator_.coef_[0]:.1f} after")
+
+figure, ax = plt.subplots(figsize=(7, 3.4), layout="constrained")
+ax.scatter(area, rent, s=12, color="grey")
+ax.scatter(area[guard.flagged_], rent[guard.flagged_], color="#c43d00", label="flagged")
+ax.autoscale(False)
+ends = np.array([[0], [area.max()]])
+ax.plot(ends, before.predict(ends), "--", color="#c43d00", label="fitted on every row")
+ax.plot(ends, guard.predict(ends), color="#0072b2", label="fitted on the cleaned rows")
+ax.set(xlabel="Area (m²)", ylabel="Rent")
+ax.legend(loc="lower right")
+figure.savefig("one_outlier.png")
