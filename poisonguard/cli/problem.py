@@ -124,31 +124,46 @@ def _forced(table: Table, entry: str) -> tuple[str, str]:
 def _answers(
     table: Table, name: str, task: str | None, forced: str | None
 ) -> tuple[pd.Series, str]:
+    """The target's values, and the task."""
     kind = forced or ("number" if task == "regression" else None)
     y = read_column(table, name, kind, forced is not None)
     if kind_of(y) == "category" and forced is None:
         y = y.mask(y.str.fullmatch(MISSING, case=False) & ~y.str.fullmatch("none|-", case=False))
     _check_answered(table, y)
-    distinct = y.nunique()
-    if distinct == 1:
+    if y.nunique() == 1:
         raise InputError(
             f"The target {name!r} has only one class or value, {y.iloc[0]}. It needs at least two."
         )
     if kind_of(y) == "date" or (task == "regression" and kind_of(y) != "number"):
         raise InputError(f"The target {name!r} must hold numbers or classes. Choose another.")
-    whole = kind_of(y) == "number" and bool((y % 1 == 0).all())
-    few = distinct == 2 or (whole and distinct <= min(MOST_CLASSES, len(y) / ROWS_PER_CLASS))
-    if task == "regression" or (task is None and kind_of(y) == "number" and not few):
+    if kind_of(y) == "number":
         _check_no_total(y)
-        return y.astype(float) if y.dtype == bool else y, "regression"
-    if distinct > max(MOST_CLASSES, len(y) / 2):
-        raise InputError(
-            f"The target {name!r} has {distinct:,} different values in {count_rows(len(y))}, such "
-            f"as {y.iloc[0]!s:.40}: too many to be classes. For numbers, pass --task regression."
-        )
-    if y.dtype.kind == "f":  # scikit-learn takes no fractions for classes.
-        y = y.astype(np.int64) if whole else read_column(table, name, "category")
+        whole = bool((y % 1 == 0).all())
+        most = min(MOST_CLASSES, len(y) / ROWS_PER_CLASS) if whole else 0
+        if task == "regression" or (task is None and y.nunique() > max(2, most)):
+            return y.astype(float) if y.dtype == bool else y, "regression"
+        if y.dtype.kind == "f":  # scikit-learn takes no fractions for classes.
+            y = y.astype(np.int64) if whole else read_column(table, name, "category")
+    _check_classes(y, as_spelled=forced is not None)
     return y, "classification"
+
+
+def _check_classes(y: pd.Series, as_spelled: bool) -> None:
+    classes = y.drop_duplicates().astype("str")
+    if len(classes) > max(MOST_CLASSES, len(y) / 2):
+        raise InputError(
+            f"The target {y.name!r} has {len(classes):,} different values in {count_rows(len(y))}, "
+            f"such as {classes.iloc[0]!r:.40}: too many to be classes. For numbers, pass "
+            "--task regression."
+        )
+    twins = classes[classes.str.lower().duplicated(keep=False)].sort_values(
+        key=lambda c: c.str.lower()
+    )
+    if len(twins) and not as_spelled:
+        raise InputError(
+            f"The target {y.name!r} has both {twins.iloc[0]!r} and {twins.iloc[1]!r}. Spell them "
+            f"one way, or pass --type '{y.name}=category' if they are two classes."
+        )
 
 
 def _check_answered(table: Table, y: pd.Series) -> None:
@@ -156,7 +171,7 @@ def _check_answered(table: Table, y: pd.Series) -> None:
     if not len(rows):
         return
     cell = table.column(table.find(str(y.name)))[rows[0]].as_py()
-    spelled = isinstance(cell, str) and cell.strip()
+    spelled = kind_of(y) == "category" and cell and cell.strip()
     hint = f" If {cell!r} is a class, pass --type '{y.name}=category'." if spelled else ""
     raise InputError(
         f"The target {y.name!r} is missing in {count_rows(len(rows))} of {table.path.name}, first "
@@ -167,7 +182,7 @@ def _check_answered(table: Table, y: pd.Series) -> None:
 
 def _check_no_total(y: pd.Series) -> None:
     """A last row that sums the others would be flagged as poison, and tilt the first fit."""
-    above, last = y.iloc[:-1], y.iloc[-1]
+    above, last = y.iloc[:-1].astype(float), float(y.iloc[-1])
     if len(y) > MOST_CLASSES and abs(last) > above.abs().max() and np.isclose(above.sum(), last):
         raise InputError(f"The last row holds the total of {y.name!r}. Delete that row.")
 

@@ -12,7 +12,7 @@ from poisonguard.tables.table import TEXT_TYPES, Table, as_text, normalized
 
 # What programs and people write for "no value". Among words, these are words like any other.
 MISSING = r"na|n/a|nan|null|none|nat|\?|-+|\.|\\n|#n/a|#[a-z/0]+[!?]"
-FEWEST_NUMBERS = 10  # Fewer distinct numbers beside a word are categories: 2, 4, "more".
+FEWEST_NUMBERS = 10  # Fewer numbers beside a recurring word are categories: 2, 4, "more".
 
 
 def read_column(
@@ -69,14 +69,18 @@ def _spelled(
     filled = words[(words != "") & ~words.str.fullmatch(MISSING, case=False)]
     values = None if kind in ("category", "text") else _parsed(filled, table, name, kind)
     if values is not None:
-        counts = np.bincount(codes)[filled.index]
         misfits = filled.index[values.isna()]
         if forced or not len(misfits):
             return _narrowed(values.reindex(words.index).take(codes).reset_index(drop=True))
-        mostly = max(values.notna().mean(), np.average(values.notna(), weights=counts)) >= MOSTLY
-        if kind is not None or (mostly and values.count() >= FEWEST_NUMBERS):
+        if kind is not None or _are_mistakes(values.isna(), np.bincount(codes)[filled.index]):
             raise _misfit(table, name, int(np.argmax(codes == misfits[0])), kind_of(values))
     return words.mask(words == "").take(codes).reset_index(drop=True)
+
+
+def _are_mistakes(odd: pd.Series, counts: np.ndarray) -> bool:
+    """Whether the distinct cells that are no numbers or dates are slips among those that are."""
+    few = min(odd.mean(), np.average(odd, weights=counts)) <= 1 - MOSTLY
+    return bool(few and ((~odd).sum() >= FEWEST_NUMBERS or counts[odd].sum() == 1))
 
 
 def _parsed(text: pd.Series, table: Table, name: str, kind: str | None) -> pd.Series | None:

@@ -78,7 +78,7 @@ class Table:
 
 
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFKC", name).casefold().strip()))
 
 
 def normalized(text: pd.Series, form: Literal["NFC", "NFKC"]) -> pd.Series:
