@@ -188,7 +188,7 @@ def _bags(fit: Fit) -> Iterator[np.ndarray]:
 
 
 def _gives_leaves(fitted: Any, leaf: np.ndarray, weights: np.ndarray, answers: np.ndarray) -> bool:
-    """Whether each leaf is the weighted mean of these rows. A median or a clipped mean is not."""
+    """Whether each leaf is the weighted mean of these rows. A median is not."""
     ends, size = fitted.children_left < 0, fitted.node_count
     total = np.bincount(leaf, weights, size)[ends]
     if not np.allclose(total, fitted.weighted_n_node_samples[ends], rtol=1e-9, atol=0):

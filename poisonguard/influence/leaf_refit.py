@@ -19,6 +19,9 @@ ROUGH_MISFIT = 0.6  # Trees that each saw a random half of the rows leave up to 
 # How far the other rows of a leaf have moved with a removed row, as a share of its own move.
 # Chosen against exact leaf refits, whose agreement changes little between 0.1 and 0.4.
 FOLLOWING = 0.2
+# A row pushes its own class up and its rivals down. Classes are followed one at a time, so each
+# feels its own move this many times: between 1, if their leaves never overlap, and 2.
+RIVALRY = 1.5
 SWEEP_CELLS = 2**22  # Numbers that one pass carries from tree to tree.
 SWEEP_COLUMNS = 32  # Fewer columns than this leave a sparse product waiting on its indices.
 
@@ -79,8 +82,7 @@ def replay(booster: Booster) -> list[Chain] | None:
     raw = np.repeat(booster.start[:, None], leaves.shape[2], axis=1)
     own = np.zeros_like(raw)
     gradient, hessian = booster.derivatives(raw)
-    # A class gains what its rival loses, so a move in one raw score comes with its opposite.
-    rivalry = 2 if booster.objective is SOFTMAX else 1
+    stiffness = (RIVALRY if booster.objective is SOFTMAX else 1) / booster.curvature
     for tree in range(leaves.shape[1]):
         members = leaves[:, tree].astype(np.intp)
         raw += [values[tree][leaf] for values, leaf in zip(booster.values, members, strict=True)]
@@ -94,7 +96,7 @@ def replay(booster: Booster) -> list[Chain] | None:
             reach = np.abs(value).max() + booster.objective.trust
             push = value[leaf] - rule.value(G[leaf] - g, total - h).clip(-reach, reach)
             # The leaf's denominator moves too, by about as much as this round has changed it.
-            pull = np.clip(hessian[k] - (1 - rivalry * rule.rate) * h, 0, h)
+            pull = np.clip(hessian[k] - (1 - stiffness * rule.rate) * h, 0, h)
             pull /= rule.denominator(total)
             # The linear system lets a removed row go on pulling its leaf back. Cancel that.
             direct[k, tree], feedback[k, tree] = push + pull * own[k], pull

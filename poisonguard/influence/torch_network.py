@@ -1,6 +1,9 @@
 """A PyTorch module's outputs and derivatives, on its own device."""
 
+import warnings
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -71,10 +74,11 @@ class TorchNetwork:
                     hook.remove()
 
         one_row, rows = partial(jacrev(outputs, has_aux=True), plain | zeros), self._tensor(X)
-        try:
-            slopes, inputs = vmap(one_row)(rows)
-        except RuntimeError:  # The module branches on its data, or has a layer with no batch rule.
-            slopes, inputs = map(_stacked, zip(*map(one_row, rows), strict=True))
+        with self._differentiating():
+            try:
+                slopes, inputs = vmap(one_row)(rows)
+            except RuntimeError:  # The module branches on its data, or a layer cannot be batched.
+                slopes, inputs = map(_stacked, zip(*map(one_row, rows), strict=True))
         return [
             Block(slopes[name].reshape(*slopes[name].shape[:2], -1), inputs.get(name))
             for name in self._weights
@@ -93,15 +97,24 @@ class TorchNetwork:
         flat = torch.cat([each.ravel() for each in self._weights.values()])
         hessian = jacrev(jacrev(weighted), chunk_size=BEND_COLUMNS)
         parts = blocks(np.arange(len(gradient)), self._row.numel() * BEND_COLUMNS, BATCH_CELLS)
-        return self.get(
-            sum(hessian(flat, self._tensor(take(X, p)), self.put(gradient[p])) for p in parts)
-        )
+        with self._differentiating():
+            each = (hessian(flat, self._tensor(take(X, p)), self.put(gradient[p])) for p in parts)
+            return self.get(sum(each))
 
     def put(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=self._dtype, device=self._device)
 
     def get(self, values: Any) -> np.ndarray:
         return values.cpu().numpy().astype(float)
+
+    @contextmanager
+    def _differentiating(self) -> Iterator[None]:
+        """cuDNN will not differentiate a recurrent layer in evaluation mode."""
+        recurrent = any(isinstance(each, nn.RNNBase) for each in self._module.modules())
+        kernels = torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext()
+        with kernels, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "There is a performance drop")  # A layer is looped.
+            yield
 
     def _forward(self, weights: Tensors, rows: Tensor) -> Tensor:
         output = functional_call(self._module, weights, rows)
