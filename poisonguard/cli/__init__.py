@@ -16,7 +16,7 @@ from poisonguard.cli.terminal import BLOCKED, ERROR, say
 from poisonguard.errors import GateError, InputError, RefitError
 
 # In the order of --help. Each is the function of that name in the module of that name.
-COMMANDS: list[str] = [
+COMMANDS = [
     "demo",
     "scan",
     "gate",
@@ -76,4 +76,7 @@ def _explain(error: Exception) -> str:
 
 
 for _name in COMMANDS:
-    app.command(_name)(_without_traceback(getattr(import_module(f"{__name__}.{_name}"), _name)))
+    _command = getattr(import_module(f"{__name__}.{_name}"), _name)
+    app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(
+        _without_traceback(_command)
+    )

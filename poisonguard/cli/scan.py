@@ -36,10 +36,12 @@ def scan(
     deploy: Annotated[Path | None, _file("Rows from where the model will be used.")] = None,
     schema: Annotated[Path | None, _file("A pandera schema, as YAML or JSON.")] = None,
     threshold: Annotated[
-        float | None, typer.Option(min=0, help="Flag every row whose influence exceeds this.")
+        float | None,
+        typer.Option(min=0, metavar="SHIFT", help="Flag every row whose influence exceeds this."),
     ] = None,
     max_removed: Annotated[
-        float, typer.Option(min=0, max=1, help="The share of rows that may be flagged.")
+        float,
+        typer.Option(min=0, max=1, metavar="SHARE", help="The share of rows that may be flagged."),
     ] = 0.2,
     report: Annotated[Path | None, _file("Write the report here, as HTML.")] = None,
     cleaned: Annotated[Path | None, _file("Write the kept rows here, in any table format.")] = None,
@@ -60,7 +62,10 @@ def scan(
     seed: options.Seed = 0,
     jobs: Annotated[int, typer.Option(help="Parallel refits; -1 for one per core.")] = 1,
 ) -> None:
-    """Audit a table for poisoned rows. Exits with 0 if it passes and 1 if it is blocked."""
+    """Audit a table for poisoned rows, and log the audit and the cleaned model to MLflow.
+
+    Exits with 0 if the audit passes, 1 if it is blocked, and 2 for an error.
+    """
     from poisonguard.cli.problem import Problem
     from poisonguard.tables import Spelling, read_table
     from poisonguard.tables.saving import check_outputs, replacing
