@@ -22,12 +22,6 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 START_SECONDS = 180
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--store", metavar="URI", help="A database for the `store` fixture, in place of SQLite."
-    )
-
-
 @dataclass
 class Server:
     url: str
@@ -53,6 +47,7 @@ def tracking_to(uri, artifacts=None):
         mock.patch.dict(os.environ),
         mock.patch("mlflow.tracking.fluent._active_experiment_id", None),
     ):
+        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
         mlflow.set_tracking_uri(uri)
         experiment = mlflow.create_experiment(f"test-{uuid.uuid4().hex[:8]}", artifacts)
         mlflow.set_experiment(experiment_id=experiment)
@@ -62,7 +57,7 @@ def tracking_to(uri, artifacts=None):
             os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
             while mlflow.active_run():
                 mlflow.end_run()
-            mlflow.set_tracking_uri(None)
+            mlflow.set_tracking_uri(before)
 
 
 @contextmanager
@@ -117,13 +112,14 @@ def new_database(tmp_path_factory):
 
 
 @pytest.fixture
-def store(request, new_database, tmp_path, monkeypatch):
+def store(new_database, tmp_path, monkeypatch):
     """An MlflowClient on an empty store in the test's folder, with an active experiment.
 
     The MLFLOW_* variables are set, so commands and child processes use the same store.
+    POISONGUARD_TEST_STORE names a scratch database to use in place of SQLite.
     """
     monkeypatch.chdir(tmp_path)
-    shared = request.config.getoption("--store", None)
+    shared = os.environ.get("POISONGUARD_TEST_STORE")
     with tracking_to(shared or new_database(tmp_path), (tmp_path / "mlruns").as_uri()) as client:
         yield client
         for model in client.search_registered_models() if shared else ():

@@ -1,10 +1,11 @@
 """The rule that says whether an audit passes."""
 
 import math
+import re
 from dataclasses import dataclass, fields
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from poisonguard.errors import InputError, unknown
 from poisonguard.findings import Finding, count_rows
@@ -108,7 +109,7 @@ class Policy:
             known = [field.name for field in fields(cls)]
             if strange := [name for name in settings if name not in known]:
                 raise unknown("setting", strange[0], known)
-            return cls(**settings)
+            return cls(**{name: _with_exponent(value) for name, value in settings.items()})
         except (OSError, yaml.YAMLError, InputError) as error:
             raise InputError(f"The policy file {path} cannot be used. {error}") from error
 
@@ -161,7 +162,13 @@ class Policy:
         )
 
 
-def _check_number(name: str, value: object, most: float, expected: str) -> None:
+def _with_exponent(value: Any) -> Any:
+    """The YAML reader takes a number such as 1e-3 for text."""
+    is_number = isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE][-+]?\d+", value)
+    return float(value) if is_number else value
+
+
+def _check_number(name: str, value: Any, most: float, expected: str) -> None:
     is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if value is not None and not (is_number and 0 <= value <= most):  # type: ignore[operator]
+    if value is not None and not (is_number and 0 <= value <= most):
         raise InputError(f"{name} must be {expected}, got {value!r}.")

@@ -86,4 +86,6 @@ def _in_container(features: Any, like: Dataset) -> Any:
     if isinstance(X, list | tuple) and isinstance(X[0], dict):
         return [row.dropna().to_dict() for _, row in features.astype(object).iterrows()]
     cells = features.to_numpy().reshape(-1, *np.shape(X[:1])[1:])
-    return pd.Series(cells, name=X.name) if isinstance(X, pd.Series) else cells
+    if isinstance(X, pd.Series):
+        return pd.Series(cells, name=X.name)
+    return cells.tolist() if isinstance(X, list | tuple) else cells

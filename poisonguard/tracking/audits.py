@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow
-import pandas as pd
 from mlflow.entities import Run, RunTag
 from mlflow.exceptions import MlflowException
 
@@ -35,7 +34,6 @@ class _Staged:
     folder: Path
     report: Report
     summary: dict[str, Any]
-    shown: pd.DataFrame
     cards: list[Card]
 
 
@@ -114,6 +112,7 @@ def _stage(folder: Path, guard: Any, data: Dataset) -> _Staged:
     findings = tables.findings_table(report, rows, values)
     rows.to_parquet(folder / "rows.parquet", use_dictionary=False)
     findings.to_parquet(folder / "findings.parquet")
+    tables.shown_table(findings).to_json(folder / "findings.json", orient="split", index=False)
     if values:
         columns = tables.write_datasets(folder, data, report.flagged)
     else:
@@ -124,7 +123,7 @@ def _stage(folder: Path, guard: Any, data: Dataset) -> _Staged:
     summary = _summary(guard) | {"columns": columns, "files": dict(sorted(files.items()))}
     (folder / "audit.json").write_text(json.dumps(summary, indent=1))
     cards = cards_for(report, data if values else None)
-    return _Staged(folder, report, summary, tables.shown_table(findings), cards)
+    return _Staged(folder, report, summary, cards)
 
 
 def _summary(guard: Any) -> dict[str, Any]:
@@ -168,16 +167,20 @@ def _send(staged: _Staged, run_id: str) -> Audit:
     number = len(audit_ids(run)) + 1
     id = f"{number}-{secrets.token_hex(4)}"
     client.log_artifacts(run_id, str(staged.folder), folder_of(id))
-    client.log_table(run_id, staged.shown, f"{folder_of(id)}/findings.json")
-    client.log_inputs(run_id, run_page.datasets(run, id, staged.report))
-    client.log_batch(
-        run_id,
-        metrics=run_page.metrics(staged.summary, step=number - 1),
-        params=run_page.params(run, id, staged.summary),
-        synchronous=True,
-    )
+    try:
+        _log_inputs(client, run, id, staged)
+    except MlflowException:  # Another fit has just taken the same keys. Look again.
+        _log_inputs(client, client.get_run(run_id), id, staged)
+    metrics = run_page.metrics(staged.summary, step=number - 1)
+    client.log_batch(run_id, metrics=metrics, synchronous=True)
     queue_id = enqueue(store, run, id, staged.cards)
     tags = run_page.tags(run, id, staged.report, queue_id)
     tags[AUDIT_TAG + id] = sha256(staged.folder / "audit.json")
     client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
     return Audit(store, client.get_run(run_id), id)
+
+
+def _log_inputs(client: mlflow.MlflowClient, run: Run, id: str, staged: _Staged) -> None:
+    client.log_inputs(run.info.run_id, run_page.datasets(run, id, staged.report))
+    params = run_page.params(run, id, staged.summary)
+    client.log_batch(run.info.run_id, params=params, synchronous=True)

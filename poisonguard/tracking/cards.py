@@ -81,11 +81,15 @@ def _rest(rest: list[tuple[int, Finding]], data: Dataset | None) -> Card:
 
 
 def _sample(rows: np.ndarray, named: tuple[str, ...], data: Dataset | None) -> str:
-    """Some of the rows as a table: as many columns, and then rows, as a card has room for."""
+    """Some of the rows as a table: with as much of them as a card has room for."""
     shown = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_ROWS)).astype(int)]
     columns = [("position", shown.tolist()), *([] if data is None else _cells(shown, named, data))]
-    while len(table := _table(columns, len(rows))) > PREVIEW_CHARACTERS:
-        columns.pop()
+    width = max(MIN_CELL_CHARACTERS, SAMPLE_CHARACTERS // max(1, len(columns) - 2))
+    while len(table := _table(columns, width, len(rows))) > PREVIEW_CHARACTERS:
+        if width > MIN_CELL_CHARACTERS:
+            width -= 8
+        else:
+            columns.pop()
     return table
 
 
@@ -105,8 +109,7 @@ def _cells(rows: np.ndarray, named: tuple[str, ...], data: Dataset) -> list[tupl
     return columns + [(name, cells.tolist()) for name, cells in others[:SAMPLE_COLUMNS]]
 
 
-def _table(columns: list[tuple[str, list[Any]]], total: int) -> str:
-    width = max(MIN_CELL_CHARACTERS, SAMPLE_CHARACTERS // max(1, len(columns) - 2))
+def _table(columns: list[tuple[str, list[Any]]], width: int, total: int) -> str:
     cells = [[escaped(plain(cell, width)) for cell in (name, *values)] for name, values in columns]
     header, *body = zip(*cells, strict=True)
     lines = [f"|{'|'.join(line)}|" for line in (header, ["---"] * len(header), *body)]

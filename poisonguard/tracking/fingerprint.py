@@ -110,6 +110,8 @@ def _state(value: Any) -> Any:
         return value.to_numpy(), value.axes
     if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
         return np.asarray(value)
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None  # Any draw moves it, and skops does not bring all of it back.
     if isinstance(value, CodeType):
         return value.co_code, value.co_consts, value.co_names
     if isinstance(value, BaseEstimator):

@@ -2,7 +2,7 @@
 
 import getpass
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -98,9 +98,13 @@ def promote(
         if alias is not None:
             store.client.set_registered_model_alias(version.name, alias, version.version)
     except RestException as error:
-        if str(error.json.get("message")).startswith("Blocked: "):  # By the server's own policy.
-            raise GateError(error.json["message"]) from error
-        raise
+        refusal = str(error.json.get("message"))
+        if not refusal.startswith("Blocked: "):
+            raise
+        if override is None or not decision.passed:
+            raise GateError(refusal) from error
+        # The server's policy is stricter than ours, so the override is needed after all.
+        return promote(replace(decision, reasons=[refusal]), policy, name, alias, override, tags)
     return version
 
 

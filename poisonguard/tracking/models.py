@@ -36,8 +36,8 @@ def log_model(model: Any, name: str = "model", **options: Any) -> ModelInfo:
         extra = [f"-r {extra}"] if isinstance(extra, str) else extra
         options["pip_requirements"] = [*_requirements(plain, options), *extra]
     is_covered = fingerprint(plain) in guard._audit["covers"]
+    audit = log_audit(guard)
     with run_for(guard):
-        audit = log_audit(guard)
         info = mlflow.sklearn.log_model(plain, name=name, **options)
         if is_covered:
             seal(audit.store, locate(audit.store, info.model_uri), audit)

@@ -7,15 +7,19 @@ import hashlib
 import json
 import time
 from typing import Any
+from urllib.parse import urlsplit
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run
 
 from poisonguard.report import Report
 from poisonguard.report.summary import headline, next_step
+from poisonguard.tracking.store import PROXIED_SCHEMES
 from poisonguard.tracking.stored import folder_of
 
 STATUS_TAG = "poisonguard.status"
 DESCRIPTION_TAG = "mlflow.note.content"
+TABLES_TAG = "mlflow.loggedArtifacts"
+MAX_TABLES = 40  # They fill about a third of that tag, and leave the rest to the user's own.
 DESCRIPTION_CHARACTERS = 8000  # MLflow cuts a tag's value here.
 END = "\n\n[poisonguard]: #\n\n"  # Unseen in markdown. What follows it is the user's own text.
 DIGEST_CHARACTERS = 32  # MLflow takes 36 at most.
@@ -36,7 +40,16 @@ def tags(run: Run, audit_id: str, report: Report, queue_id: str | None) -> dict[
     own = run.data.tags.get(DESCRIPTION_TAG, "").rpartition(END.strip())[2].lstrip("\n")
     text = f"**{headline(report)}** {' · '.join(links)}\n\n{next_step(report)}{END}{own}"
     description = {DESCRIPTION_TAG: text} if len(text) <= DESCRIPTION_CHARACTERS else {}
-    return {STATUS_TAG: "passed" if report.passed else "blocked"} | description
+    status = "passed" if report.passed else "blocked"
+    return {STATUS_TAG: status, TABLES_TAG: _tables(run, audit_id)} | description
+
+
+def _tables(run: Run, audit_id: str) -> str:
+    """The files that the UI shows as tables. `log_table` would overflow this tag in a search."""
+    listed = json.loads(run.data.tags.get(TABLES_TAG, "[]"))
+    listed.append({"path": f"{folder_of(audit_id)}/findings.json", "type": "table"})
+    older = [table for table in listed if table["path"].startswith(folder_of(""))][:-MAX_TABLES]
+    return json.dumps([table for table in listed if table not in older])
 
 
 def params(run: Run, audit_id: str, summary: dict[str, Any]) -> list[Param]:
@@ -60,6 +73,7 @@ def metrics(summary: dict[str, Any], step: int) -> list[Metric]:
 def datasets(run: Run, audit_id: str, report: Report) -> list[DatasetInput]:
     """The rows as given, cleaned and flagged, each with a digest that covers every cell."""
     folder = f"{run.info.artifact_uri}/{folder_of(audit_id)}"
+    scheme = urlsplit(folder).scheme  # MLflow's "local" source loads its own URIs too.
     parts = [("audited", report.digest, folder, report.n_rows)]
     for name, rows in (("cleaned", ~report.flagged), ("flagged", report.flagged)):
         digest = hashlib.sha256(report.digest.encode() + rows.tobytes()).hexdigest()
@@ -69,7 +83,7 @@ def datasets(run: Run, audit_id: str, report: Report) -> list[DatasetInput]:
             Dataset(
                 name,
                 digest[:DIGEST_CHARACTERS],
-                source_type="mlflow-artifacts",
+                source_type="local" if scheme in ("", "file", *PROXIED_SCHEMES) else scheme,
                 source=json.dumps({"uri": uri}),
                 profile=json.dumps({"num_rows": rows}),
             ),
