@@ -1,0 +1,74 @@
+"""Two Dask worker processes give the findings of one process, even when one of them is killed."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from poisonguard import PoisonGuard
+
+pytest.importorskip("distributed")
+
+from integrations.dask_refits import fit_on_cluster, local_client
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(400, 3))
+SOURCES = np.arange(len(X)) % 10
+y = X @ [3.0, -2, 1] + rng.normal(0, 0.5, len(X)) + 4 * (SOURCES == 3)
+y[:3] += 100
+FATAL_FIT = 40
+
+
+class Witness(RegressorMixin, BaseEstimator):
+    """Least squares that notes which process fits it, and can kill the one worker `victim`."""
+
+    def __init__(self, log, victim=None):
+        self.log, self.victim = log, victim
+
+    def fit(self, X, y):
+        with Path(self.log).open("a") as log:
+            print(os.getpid(), file=log)
+        if os.getpid() == self.victim and fitters(self.log).count(self.victim) == FATAL_FIT:
+            os.kill(self.victim, signal.SIGKILL)
+        self.coef_ = np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0]
+        return self
+
+    def predict(self, X):
+        return np.c_[X, np.ones(len(X))] @ self.coef_
+
+
+def fitters(log):
+    return [int(line) for line in Path(log).read_text().split()]
+
+
+def outcome(guard):
+    findings = [(f.rows.tolist(), f.outcome, f.reason, f.shift) for f in guard.report_.findings]
+    return findings, guard.influence_.tolist(), guard.estimator_.coef_.tolist()
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_client() as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    log = str(tmp_path_factory.mktemp("alone") / "log")
+    guard = PoisonGuard(Witness(log), random_state=0).fit(X, y, provenance=SOURCES)
+    assert set(fitters(log)) == {os.getpid()}
+    assert guard.flagged_[:3].all()
+    return outcome(guard)
+
+
+@pytest.mark.parametrize("kill", [False, True])
+def test_two_workers_find_what_one_process_finds(client, alone, kill, tmp_path):
+    workers, log = list(client.run(os.getpid).values()), str(tmp_path / "log")
+    guard = PoisonGuard(Witness(log, workers[0] if kill else None), random_state=0)
+    assert outcome(fit_on_cluster(client, guard, X, y, provenance=SOURCES)) == alone
+    assert len(workers) == 2
+    assert min(map(fitters(log).count, workers)) >= FATAL_FIT
+    assert (workers[0] in client.run(os.getpid).values()) != kill
