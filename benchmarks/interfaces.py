@@ -93,12 +93,18 @@ def command_steps() -> Iterator[Step]:
     yield "`poisonguard scan`", command(*SCAN)
 
 
+def cpu_time() -> float:
+    """Of this process and of the commands that it ran. Other work on the machine does not count."""
+    children = os.times()
+    return time.process_time() + children.children_user + children.children_system
+
+
 def seconds(step: Callable[[], object]) -> float:
     times: list[float] = []
     while len(times) < REPEATS and sum(times) < ENOUGH_SECONDS:
-        start = time.perf_counter()
+        start = cpu_time()
         step()
-        times.append(time.perf_counter() - start)
+        times.append(cpu_time() - start)
     return min(times)
 
 
@@ -121,7 +127,7 @@ def main() -> None:
                 for name, step in groups[group]():
                     results.setdefault(name, []).append(f"{seconds(step):.3g}")
                     print(f"{rows:,} rows, {name}: {results[name][-1]} s", file=sys.stderr)
-    print("| Seconds |", " | ".join(f"{rows:,} rows" for rows in arguments.rows), "|")
+    print("| CPU seconds |", " | ".join(f"{rows:,} rows" for rows in arguments.rows), "|")
     print("|---|" + "---:|" * len(arguments.rows))
     for name, times in results.items():
         print(f"| {name} |", " | ".join(times), "|")

@@ -3,6 +3,7 @@
 A command exits with 0 for passed, 1 for blocked and 2 for an error.
 """
 
+import gc
 import os
 import warnings
 from collections.abc import Callable
@@ -35,6 +36,7 @@ app = typer.Typer(
 @app.callback()
 def main() -> None:
     """Find poisoned training rows, refit without them, and gate model registration."""
+    gc.set_threshold(20_000)  # At the default of 700, collection is a sixth of the start-up time.
 
 
 def _without_traceback(command: Callable[..., None]) -> Callable[..., None]:
