@@ -1,4 +1,4 @@
-"""Seconds for each explanation and for the report, and how often `groups` is right.
+"""CPU seconds for each explanation and for the report, and how often `groups` is right.
 
 python benchmarks/explain.py speed [--rows 1000 100000 1000000]
 python benchmarks/explain.py groups
@@ -25,7 +25,7 @@ def timings(n, columns=50):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n, columns))
     y = X[:, :5].sum(axis=1) + rng.logistic(size=n) > 0
-    source, shops = rng.integers(0, 20, n), rng.integers(0, n // 20, n)
+    source, shops = rng.integers(0, 20, n), rng.permutation(n) // 20
     y[source == 0] ^= True
     sample = X[X[:, 0] > 1][:1000]
     model = LogisticRegression().fit(X, y)
@@ -35,8 +35,8 @@ def timings(n, columns=50):
     report = guard.fit(X, y, provenance=source, X_deploy=sample).report_
     jobs = {
         "one plain fit": lambda: LogisticRegression().fit(X, y),
-        "groups, 20": lambda: influence.groups(source),
-        "groups, rows/20, max_refits=0": lambda: influence.groups(shops, max_refits=0),
+        "20 groups": lambda: influence.groups(source),
+        "groups of 20 rows": lambda: influence.groups(shops),
         "recheck": influence.recheck,
         "reliance": lambda: influence.reliance(sample),
         "rules": influence.rules,
@@ -45,9 +45,9 @@ def timings(n, columns=50):
     }
     results = {}
     for name, job in jobs.items():
-        start = time.perf_counter()
+        start = time.process_time()
         output = job()
-        results[name] = time.perf_counter() - start
+        results[name] = time.process_time() - start
     return results | {"page size (MB)": len(output.encode()) / 1e6}
 
 

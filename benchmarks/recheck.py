@@ -62,9 +62,9 @@ def measure(model, X, truth, seeds):
         flipped = rng.permutation(len(truth)) < FLIPPED * len(truth)
         y = (truth + flipped * rng.integers(1, classes, len(truth))) % classes
         for ranking in (recheck, loss, cleanlab, random):
-            name, start = ranking.__name__, time.perf_counter()
+            name, start = ranking.__name__, time.process_time()
             order = ranking(model, X, y, rng)
-            seconds[name] = seconds.get(name, 0) + (time.perf_counter() - start) / seeds
+            seconds[name] = seconds.get(name, 0) + (time.process_time() - start) / seeds
             curves[name] = curves.get(name, 0) + flipped[order].cumsum() / flipped.sum() / seeds
     return pd.DataFrame(curves), pd.Series(seconds)
 

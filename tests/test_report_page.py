@@ -15,7 +15,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from poisonguard import PoisonGuard
 from poisonguard.findings import Finding
@@ -163,6 +163,16 @@ def test_every_container_renders_with_no_failed_section(name):
     page = report.to_html()
     assert "incomplete" not in page
     assert page.count("<td>flagged: influence</td>") == report.flagged.sum() == 5
+
+
+@pytest.mark.parametrize("encoder", [OneHotEncoder(), OrdinalEncoder()], ids=str)
+def test_a_refit_may_lose_a_category_that_the_encoder_insists_on(encoder):
+    X = pd.DataFrame({"town": ["rare", *["north", "south"] * 50]})
+    y = np.random.default_rng(0).normal(size=101)
+    report = fit(make_pipeline(encoder, Ridge()), X, y, threshold=np.inf, provenance=X["town"])
+    assert "incomplete" not in report.to_html()
+    assert report.evidence.influence.groups("town")["refitted"].all()
+    assert encoder.handle_unknown == "error"
 
 
 def test_a_wide_table_shows_the_column_where_a_row_stands_out():

@@ -28,6 +28,7 @@ CELLS = 8_000_000  # Rows times probes held at once: 32 MB of single precision.
 PROBES = (16, 400)  # A mean over 16 probes is within about 20%, and over 400 within 4%.
 SHIFT_ROWS = 20_000  # A mean over this many rows is within about 1% of the mean over all.
 MOST_REFITS = 100  # Of the same order as `Influence` spends on an estimator with no formula.
+LEADING = 10  # Where groups are too many to refit, the ones that a reader looks at.
 ROUNDS = 4  # Of setting groups aside.
 NEAR_WORST = 0.7  # A bad group lends an honest one at most about half of its own excess.
 TYPICAL_OF = 15  # The largest groups, whose median shows how much honest groups differ.
@@ -46,9 +47,9 @@ def groups(
     """One line for each group of `by`: periods in order of time, sources most unusual first.
 
     `influence` is the mean shift in the predictions on `on` when the whole group is removed. It
-    is measured by a refit for up to `max_refits` groups, marked `refitted`, and estimated for the
-    rest. `excess` is the group's pull over that of a random group of its size. After the first
-    `fresh_fits` rounds, groups are set aside by taking out their mean pull, with no refit.
+    is measured by a refit, and marked `refitted`, for all of up to `max_refits` groups and for the
+    leading few of more. `excess` is the group's pull over that of a random group of its size.
+    After `fresh_fits` rounds, groups are set aside by taking out their mean pull, with no refit.
     """
     data = influence.data
     codes, labels = grouped(_column(data, by))
@@ -73,6 +74,7 @@ def groups(
     measured = by_refits & ~np.isnan(shifts)
     if not by_refits:
         chosen = np.lexsort((-shifts, ~unusual))[:max_refits]
+        chosen = chosen if len(sizes) <= max_refits else chosen[:LEADING]
         real = removal.shifts([np.flatnonzero(codes == group) for group in chosen])
         measured[chosen] = ~np.isnan(real)
         shifts[chosen] = np.where(measured[chosen], real, shifts[chosen])

@@ -10,7 +10,8 @@ from scipy import sparse, stats
 
 from poisonguard.dataset import Dataset
 from poisonguard.explain.features import some
-from poisonguard.fitting import refit, seeded
+from poisonguard.explain.tolerance import tolerant
+from poisonguard.fitting import refit
 from poisonguard.predictions import distance, output_of, predictions
 from poisonguard.progress import parallel
 
@@ -56,7 +57,7 @@ class Removal:
     def without(self, gone: np.ndarray) -> Any:
         keep = np.ones(len(self.data), dtype=bool)
         keep[gone] = False
-        return refit(seeded(self.model, 0), self.data, keep)
+        return refit(tolerant(self.model), self.data, keep)
 
     def shifts(self, sets: list[np.ndarray]) -> np.ndarray:
         """The mean shift without each set of rows; NaN where there is no model without it."""
@@ -123,14 +124,14 @@ def refitted(removal: Removal, codes: np.ndarray, z: float, rng: np.random.Gener
 
 def _random_sums(changes: np.ndarray, largest: int, rng: np.random.Generator) -> np.ndarray:
     """The mean and two percentiles of the pull of random groups of 1, 2, 4, ... rows."""
-    levels, pool = [], changes
+    levels, pool = [], changes.take(rng.permutation(len(changes)), axis=0)
     for _ in range(int(np.log2(largest)) + 2):
-        pool = pool - pool.mean(axis=0, dtype=float).astype(np.float32)
-        pulls = _size(pool[:: max(1, len(pool) // (16 * RANDOM_SUMS))])
+        pool -= pool.mean(axis=0, dtype=float).astype(np.float32)
+        pulls = _size(pool[: 16 * RANDOM_SUMS])
         levels.append([pulls.mean(), *np.quantile(pulls, [NEAR, FAR])])
-        half = max(len(pool) // 2, RANDOM_SUMS)
-        order = rng.permutation(np.resize(np.arange(len(pool)), 2 * half))
-        pool = pool[order[:half]] + pool[order[half:]]
+        if len(pool) < 2 * RANDOM_SUMS:
+            pool = pool[rng.permutation(np.resize(np.arange(len(pool)), 2 * RANDOM_SUMS))]
+        pool = pool[:-1:2] + pool[1::2]
     return np.array(levels)
 
 

@@ -18,7 +18,8 @@ from poisonguard.containers import take
 from poisonguard.dataset import Dataset
 from poisonguard.errors import InputError
 from poisonguard.explain.features import Table, some
-from poisonguard.fitting import refit, seeded
+from poisonguard.explain.tolerance import tolerant
+from poisonguard.fitting import refit
 from poisonguard.predictions import output_of, predictions
 from poisonguard.progress import parallel
 from poisonguard.report.wording import number, percent, plain
@@ -134,7 +135,7 @@ def _cross_predicted(
     classes: list[np.ndarray] | None,
     folds: list[tuple[np.ndarray, np.ndarray]],
 ) -> np.ndarray:
-    predict = partial(_predicted, seeded(influence.model, 0), influence.data, classes)
+    predict = partial(_predicted, tolerant(influence.model), influence.data, classes)
     parts = parallel(predict, folds, "Cross-validating", influence.n_jobs, influence.verbose)
     guess = np.empty((len(influence.data), parts[0].shape[1]))
     for (_, test), part in zip(folds, parts, strict=True):

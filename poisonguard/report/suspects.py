@@ -32,6 +32,7 @@ FOLDS, TREES = 3, 30
 
 TITLES = {
     "far": "Far from the rest of the data",
+    "outlier": "An outlier",
     "cluster": "A tight cluster that the rest contradicts",
     "trigger": "A pattern that forces one answer",
     "region": "A region of wrong answers",
@@ -40,7 +41,7 @@ TITLES = {
     "source": "A source or period that is off",
     "schema": "Failed the schema",
     "verdict": "Dropped by an earlier verdict",
-    "influence": "Influence above the threshold",
+    "influence": "High influence",
 }
 
 
@@ -125,7 +126,9 @@ def _card(report: "Report", bundle: list[Finding], values: bool) -> Card:
     reason = plain(first if values and first.where not in rule else first.reason, 600)
     blocks: list[Block] = [Text(f"The worst is row {rows[0]}. {reason}" if several else reason)]
     blocks += [Text(rule, "note" if rule == NO_DESCRIPTION else "rule")] * bool(rule)
-    shown = rows[np.argsort(-report.influence[rows], kind="stable")[:SAMPLE_ROWS]]
+    # A set's most influential rows need not be typical of it, so its sample spans the range.
+    every = 1 if several else max(1, len(rows) // SAMPLE_ROWS)
+    shown = rows[np.argsort(-report.influence[rows], kind="stable")[::every][:SAMPLE_ROWS]]
     table = pd.DataFrame({"row": shown, "influence": report.influence[shown]}, shown)
     if report.evidence is not None and values:
         table = _joined(table, report.evidence.data, shown, first.columns)
