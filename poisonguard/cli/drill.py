@@ -1,6 +1,8 @@
 """`poisonguard drill`: try each kind of attack on a table."""
 
 import json
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -28,9 +30,11 @@ def drill(
     ] = False,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
+    delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
     seed: options.Seed = 0,
+    jobs: Annotated[int, typer.Option(help="Attacks tried at once; -1 for one per core.")] = 1,
     as_json: options.Json = False,
 ) -> None:
     """Plant each kind of attack in a copy of a table, and report what the guard does about it."""
@@ -39,20 +43,22 @@ def drill(
     from poisonguard.drill import run_drill
     from poisonguard.tables import Spelling, read_table
 
-    table = read_table(file, Spelling(sheet=sheet, encoding=encoding, decimal=decimal, dates=dates))
+    table = read_table(file, Spelling(sheet, encoding, decimal, dates, delimiter))
     problem = Problem.of(table, target, task, provenance, ignore, types)
     if not as_json:
         say(f"{problem}\n")
-    result = run_drill(
-        build_model(problem, model),
-        problem.X,
-        problem.y,
-        provenance=problem.provenance,
-        attacks=attack or None,
-        share=share,
-        max_rows=max_rows,
-        random_state=seed,
-    )
+    with redirect_stdout(sys.stderr):  # What a user's model prints is no part of the result.
+        result = run_drill(
+            build_model(problem, model),
+            problem.X,
+            problem.y,
+            provenance=problem.provenance,
+            attacks=attack or None,
+            share=share,
+            max_rows=max_rows,
+            n_jobs=jobs,
+            random_state=seed,
+        )
     say(json.dumps(result.to_dict()) if as_json else str(result))
     if strict and result.attacks("slipped"):
         raise typer.Exit(BLOCKED)
