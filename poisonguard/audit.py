@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from poisonguard.checks import check_samples, check_survivors
+from poisonguard.checks import check_sample, check_survivors, check_trusted
 from poisonguard.containers import take
 from poisonguard.dataset import Dataset
 from poisonguard.detection import above_threshold, search
 from poisonguard.findings import Finding, Verdict, count_rows, mask
 from poisonguard.fitting import fit_clone, refit
-from poisonguard.influence import Influence
+from poisonguard.influence import Influence, check_size
 from poisonguard.limits import within_limits
 from poisonguard.predictions import distance, output_of, predictions
 from poisonguard.report import Evidence, Report
@@ -54,8 +54,12 @@ def audit(
     check_survivors(labels, gone, settings.schema, data.target_names)
 
     rows, valid = np.flatnonzero(~gone), data.take(~gone)
+    check_size(estimator, valid.X, valid.y)
     first = fit_clone(estimator, valid.X, valid.y, valid.sample_weight)
-    check_samples(first, valid, trusted, X_deploy)
+    if trusted is not None:
+        check_trusted(first, valid, trusted)
+    if X_deploy is not None:
+        check_sample("X_deploy", first, X_deploy)
     analysis = Influence(
         first,
         valid.X,
@@ -72,10 +76,17 @@ def audit(
     cleared = _cleared(history, len(data))[rows]
     if settings.threshold is None:
         found, refits = search(
-            first, valid, scores, cleared, trusted, settings.seed, settings.n_jobs
+            first,
+            valid,
+            scores,
+            cleared,
+            history.approved if trusted is None else trusted,
+            norm=settings.norm,
+            seed=settings.seed,
+            verbose=settings.verbose,
         )
     else:
-        found, refits = above_threshold(first, valid, scores, cleared, settings.threshold)
+        found, refits = above_threshold(scores, cleared, settings.threshold), 0
     found = [replace(finding, rows=rows[finding.rows]) for finding in found]
     found, over_limit = within_limits(found, gone, labels, settings.max_removed)
 
@@ -97,7 +108,7 @@ def audit(
         shift=_shift(first, final, valid, settings) if refitting else 0.0,
         refits=refits + refitting,
         schema_checked=settings.schema is not None,
-        n_trusted=0 if trusted is None else len(trusted),
+        n_trusted=len(trusted or history.approved or ()),
         verdicts=history.verdicts,
         approved_model=settings.approved_model,
         new_rows=history.new_rows,

@@ -44,6 +44,12 @@ def to_pandas(X: Any) -> pd.DataFrame:
     return frame.set_axis(unique_names(frame.columns), axis=1).reset_index(drop=True)
 
 
+def as_text(column: pd.Series) -> pd.Index:
+    """The cells as Python strings, whatever their types and characters. Missing ones are None."""
+    cells = zip(column.tolist(), column.isna().tolist(), strict=True)
+    return pd.Index([None if missing else str(cell) for cell, missing in cells], dtype=object)
+
+
 def unique_names(names: Any) -> list[str]:
     """The names as text, with repeats numbered.
 

@@ -130,7 +130,7 @@ class PoisonGuard(MetaEstimatorMixin, BaseEstimator):
                 data,
                 settings,
                 history,
-                history.approved if trusted is None else trusted,
+                trusted,
                 X_deploy,
             )
         self.influence_ = self.report_.influence

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from poisonguard.containers import as_text
+
 HASH_BYTES = 16
 BLOCK_CELLS = 1 << 20  # Cells encoded at a time, which bounds the extra memory to a few MB.
 EXACT_INTEGERS = 2**53  # A float64 tells integers apart up to here.
@@ -70,7 +72,12 @@ def _fits_float(column: pd.Series) -> bool:
 
 def _cell_hashes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's code and each code's hash. Missing cells have code -1, whose hash is zero."""
-    codes, values = pd.factorize(column.astype("str") if column.dtype == object else column)
+    if column.dtype == object:
+        texts = as_text(column)
+        values = pd.Index([text for text in dict.fromkeys(texts) if text is not None], dtype=object)
+        codes = values.get_indexer(texts)
+    else:
+        codes, values = pd.factorize(column)
     hashes = b"".join(
         hashlib.blake2b(str(value).encode(errors="surrogatepass"), digest_size=HASH_BYTES).digest()
         for value in values.tolist()

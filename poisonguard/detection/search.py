@@ -1,11 +1,35 @@
 """Propose, judge, remove, and repeat until nothing clear is left."""
 
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
+from poisonguard.containers import take
 from poisonguard.dataset import Dataset
-from poisonguard.findings import Finding
+from poisonguard.detection import judge
+from poisonguard.detection.answers import Answers
+from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.proposers import PROPOSERS
+from poisonguard.detection.removal import Bench, Effect
+from poisonguard.detection.scene import SAMPLE_ROWS, Scene
+from poisonguard.detection.space import Space
+from poisonguard.errors import RefitError
+from poisonguard.findings import Finding, Outcome
+from poisonguard.progress import track
+
+FEWEST_ROWS = 10  # With fewer, no row can be told from the rest.
+ROUNDS, MOST_REFITS = 4, 30
+MOST_OUTPUTS = 8  # Columns of a wider y are searched at even steps.
+TRUSTED_ROWS = 2_000
+ORDINARY = 0.02  # The share of random rows whose removal shows what ordinary data does.
+# What must stay of each class, in rows and as a share. A rare class looks like a planted set.
+CLASS_ROWS, CLASS_SHARE = 5, 0.1
+ASK = " Honest data can look the same, so a person should decide."
+NO_REFIT = " It could not be judged, because the model failed to fit without it."
+NO_BUDGET = f" It was not judged, because the limit of {MOST_REFITS} refits was reached."
 
 
 def search(
@@ -13,11 +37,136 @@ def search(
     data: Dataset,
     influence: np.ndarray,
     cleared: np.ndarray,
-    trusted: Dataset | None,
-    seed: int,
-    n_jobs: int | None,
+    trusted: Dataset | None = None,
+    *,
+    norm: float | None = None,
+    seed: int = 0,
+    verbose: bool | None = None,
 ) -> tuple[list[Finding], int]:
-    """The findings, and the number of refits that they took."""
-    from poisonguard.detection.threshold import above_threshold
+    """The findings on a fitted model's rows, clearest first, and the refits that they took.
 
-    return above_threshold(model, data, influence, cleared, 30 * float(influence.mean()))
+    No row under the mask `cleared` is reported.
+    """
+    present = np.ones(len(data), bool) if data.sample_weight is None else data.sample_weight > 0
+    if present.sum() < FEWEST_ROWS:
+        return [], 0
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(data))
+    probes = np.sort(order[present[order]][:SAMPLE_ROWS])
+    space = Space.of(model, take(data.X, probes))
+    points, y = space.points(data.X), data.y.reshape(len(data), -1)
+    if trusted is not None:
+        trusted = trusted.take(np.sort(rng.permutation(len(trusted))[:TRUSTED_ROWS]))
+        points = points + space.points(trusted.X)
+        y = np.concatenate([y, trusted.y.reshape(len(trusted), -1)])
+    ordinary = rng.choice(probes, min(len(probes) // 3, max(2, int(ORDINARY * len(data)))), False)
+    trial = Trial(Bench(model, data, present, probes, trusted, norm), cleared, np.sort(ordinary))
+    for column in y.T[:: -(-y.shape[1] // MOST_OUTPUTS)]:
+        answers = Answers.of(column, is_classifier(model))
+        if answers.count > 1:
+            scene = Scene(data, space, points, answers, influence, trial.bench.fitted, order, seed)
+            trial.run(scene.with_best_basis(), verbose)
+    return trial.flagged + trial.held, trial.refits
+
+
+@dataclass
+class Trial:
+    """The findings so far, and the user's model as fitted without the flagged ones."""
+
+    bench: Bench
+    cleared: np.ndarray
+    ordinary_rows: np.ndarray
+    ordinary: Effect | None = None
+    flagged: list[Finding] = field(default_factory=list)
+    held: list[Finding] = field(default_factory=list)
+    dismissed: list[Proposal] = field(default_factory=list)
+    refits: int = 0
+
+    def run(self, scene: Scene, verbose: bool | None) -> None:
+        """Give the proposers turns until each has had one since the last flag."""
+        turns, quiet = ROUNDS * len(PROPOSERS), 0
+        earlier, self.dismissed = len(self.held), []
+        for propose in track(islice(cycle(PROPOSERS), turns), "Judging suspects", turns, verbose):
+            quiet += 1
+            for proposal in list(propose(scene)):
+                finding = self._try(scene, proposal)
+                if finding is not None and finding.outcome == "held":
+                    self.held.append(finding)
+                elif finding is not None:
+                    self.flagged.append(finding)
+                    scene, quiet = scene.without(finding.rows), 0
+                    # What was held may have been that poison's doing: it must come up again.
+                    self.held[earlier:] = [] if self.refits < MOST_REFITS else self.held[earlier:]
+            if quiet == len(PROPOSERS):
+                break
+        self.held = _disjoint(self.held, scene.present.copy())
+
+    def _try(self, scene: Scene, proposal: Proposal) -> Finding | None:
+        rows = _removable(scene, proposal.rows[~self.cleared[proposal.rows]])
+        if len(rows) <= (0 if proposal.shape == "extreme" else len(proposal.rows) / 2):
+            return None
+        proposal = replace(proposal, rows=rows)
+        if any(_alike(proposal, other) for other in self.dismissed):
+            return None
+        hearing = judge.hear(scene, proposal)
+        finding = None if hearing is None else self._remove(proposal, hearing)
+        if finding is None:
+            self.dismissed.append(proposal)
+        return finding
+
+    def _remove(self, proposal: Proposal, hearing: judge.Hearing) -> Finding | None:
+        def finding(rows: np.ndarray, outcome: Outcome, note: str, shift: float | None) -> Finding:
+            reason = proposal.reason + note
+            return Finding(rows, proposal.kind, outcome, reason, shift, proposal.columns, proposal.where)
+
+        # A set that cannot be judged is held if the witnesses' word would have been enough.
+        suspect = proposal.shape in ("clear", "ambiguous") and hearing.surprise >= proposal.bar
+        if self.refits >= MOST_REFITS:
+            return finding(proposal.rows, "held", NO_BUDGET, None) if suspect else None
+        try:
+            effect = self._effect(proposal.rows)
+            if proposal.shape == "extreme":
+                wrong = judge.contradicted(effect)
+                if not len(wrong):
+                    return None
+                effect = effect if len(wrong) == len(proposal.rows) else self._effect(wrong)
+            self.ordinary = self.ordinary or self._effect(self.ordinary_rows)
+        except RefitError as error:
+            note = f"{NO_REFIT} ({type(error.__cause__).__name__})"
+            return finding(proposal.rows, "held", note, None)
+        outcome = judge.decide(proposal, hearing, effect, self.ordinary)
+        if outcome == "flagged":
+            self.bench = self.bench.after(effect)
+        return outcome and finding(effect.rows, outcome, ASK * (outcome == "held"), effect.shift)
+
+    def _effect(self, rows: np.ndarray) -> Effect:
+        self.refits += 1
+        return self.bench.effect(rows)
+
+
+def _removable(scene: Scene, rows: np.ndarray) -> np.ndarray:
+    """The rows that are still in, but for those of a class that their removal would all but empty."""
+    rows = rows[scene.present[rows]]
+    if scene.answers.values is not None or not len(rows):
+        return rows
+    levels, count = scene.answers.levels, scene.answers.count
+    before = np.bincount(levels[scene.rows], minlength=count)
+    after = before - np.bincount(levels[rows], minlength=count)
+    return rows[(after >= np.maximum(CLASS_ROWS, CLASS_SHARE * before))[levels[rows]]]
+
+
+def _alike(one: Proposal, other: Proposal) -> bool:
+    if (one.kind, one.shape) != (other.kind, other.shape):
+        return False
+    return np.isin(one.rows, other.rows).sum() > 0.9 * max(len(one.rows), len(other.rows))
+
+
+def _disjoint(held: list[Finding], free: np.ndarray) -> list[Finding]:
+    """The held findings with each row in only the first, and without those that mostly repeat."""
+    kept = []
+    for finding in held:
+        rows = finding.rows[free[finding.rows]]
+        if len(rows) > len(finding.rows) / 2:
+            free[rows] = False
+            kept.append(replace(finding, rows=rows))
+    return kept

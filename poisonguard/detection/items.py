@@ -1,0 +1,162 @@
+"""Rows as sets of items: a column's value, category or narrow range, or a word that is present."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from poisonguard.containers import as_text
+from poisonguard.detection.scene import Scene
+from poisonguard.detection.statistics import excess
+
+RANGES = 24  # Quantile ranges per column. A value that several rows share gets one of its own.
+SHARED = 0.003
+# A spike holds this share of the rows within so many standard deviations of it. Rows on an honest
+# ridge, where columns follow each other, are at most a third of those in a range three times as wide.
+ALONE, AROUND = 0.7, 0.15
+RANGE_ENDS = 40  # Candidate ends when a range is fitted to some rows.
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: int
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Items:
+    """`matrix` is (sample rows, items); item i holds where `conditions[i]` does."""
+
+    table: Any  # Every row: the user's frame, or the model's sparse features.
+    values: Any  # The sample's rows as numbers, categories by their codes.
+    categories: dict[int, pd.Index]
+    conditions: list[Condition]
+    columns: np.ndarray
+    matrix: sparse.csc_matrix
+    words: np.ndarray | None = None  # The names of sparse features that come from a text.
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.table))
+
+    @classmethod
+    def all_of(cls, scene: Scene) -> Iterator["Items"]:
+        """The user's own columns, and the words of a text if the model sees any."""
+        if not scene.data.is_sparse:
+            yield cls._of_frame(scene.data.features, scene.sample)
+        if scene.data.is_sparse or scene.points.is_sparse:
+            table = scene.data.features if scene.data.is_sparse else scene.points.scaled
+            words = None if scene.data.is_sparse else scene.space.encoder.names()
+            present = sparse.csc_matrix(table[scene.sample] != 0, dtype=np.float32)
+            columns = np.arange(table.shape[1])
+            conditions = [Condition(column, 1, 1) for column in columns.tolist()]
+            yield cls(table, present, {}, conditions, columns, present, words)
+
+    @classmethod
+    def _of_frame(cls, table: pd.DataFrame, sample: np.ndarray) -> "Items":
+        frame = table.iloc[sample]
+        categories = {
+            place: pd.Index(list(dict.fromkeys(as_text(column.dropna()))), dtype=object)
+            for place, (_, column) in enumerate(frame.items())
+            if column.dtype.kind not in "biuf"
+        }
+        values = np.array(
+            [_numbers(column, categories.get(place)) for place, (_, column) in enumerate(frame.items())]
+        )
+        conditions: list[Condition] = []
+        codes = np.empty(values.shape, dtype=np.int32)
+        for place, column in enumerate(values):
+            lows, highs = _ranges(column, place in categories)
+            codes[place] = len(conditions) + np.searchsorted(highs, column)
+            conditions += [Condition(place, *ends) for ends in zip(lows, highs, strict=True)]
+        starts = np.arange(0, codes.size + 1, len(codes))
+        cells = (np.ones(codes.size, np.float32), codes.T.ravel(), starts)
+        matrix = sparse.csr_matrix(cells, shape=(len(frame), len(conditions))).tocsc()
+        columns = np.array([condition.column for condition in conditions])
+        return cls(table, values.T, categories, conditions, columns, matrix)
+
+    def rows_with(self, items: tuple[int, ...], among: np.ndarray) -> np.ndarray:
+        starts, rows = self.matrix.indptr, self.matrix.indices
+        first, last = (rows[starts[item] : starts[item + 1]] for item in (items[0], items[-1]))
+        both = np.intersect1d(first, last, assume_unique=True)
+        return both[among[both]]
+
+    def match(self, conditions: list[Condition], rows: np.ndarray | None = None) -> np.ndarray:
+        """Which rows of the sample, or of `rows`, meet every condition."""
+        columns = (self._column(condition.column, rows) for condition in conditions)
+        met = [(v >= c.low) & (v <= c.high) for v, c in zip(columns, conditions, strict=True)]
+        return np.all(met, axis=0)
+
+    def tighten(self, condition: Condition, rows: np.ndarray) -> Condition:
+        """The range of the condition's column in which these sample rows are most crowded."""
+        if self.is_sparse or condition.column in self.categories or not rows.any():
+            return condition
+        everyone = np.sort(self.values[:, condition.column])
+        own = np.sort(self.values[rows, condition.column])
+        ends = np.unique(own[np.linspace(0, len(own) - 1, RANGE_ENDS).astype(int)])
+        hits, share = (
+            np.maximum(np.searchsorted(v, ends, "right") - np.searchsorted(v, ends)[:, None], 0)
+            for v in (own, everyone)
+        )
+        evidence = excess(hits, len(own), share / len(everyone))
+        low, high = np.unravel_index(evidence.argmax(), evidence.shape)
+        return replace(condition, low=ends[low], high=ends[high]) if evidence.any() else condition
+
+    def is_spike(self, conditions: list[Condition]) -> bool:
+        """Whether two or more measurements are pinned to values with next to nothing around them."""
+        if self.is_sparse:
+            return False
+        wider, pinned = [], 0
+        for condition in conditions:
+            values = np.unique(column := self.values[:, condition.column])
+            if condition.column in self.categories or len(values) < RANGES or condition.low == -np.inf:
+                wider.append(condition)
+                continue
+            spread, width = column[np.isfinite(column)].std(), condition.high - condition.low
+            margin = max(width, AROUND * spread)
+            wider.append(replace(condition, low=condition.low - margin, high=condition.high + margin))
+            pinned += width <= spread / 2
+        return pinned >= 2 and self.match(conditions).sum() >= ALONE * self.match(wider).sum()
+
+    def name(self, condition: Condition) -> str:
+        if self.is_sparse:
+            return f"x{condition.column}" if self.words is None else self.words[condition.column]
+        return str(self.table.columns[condition.column])
+
+    def describe(self, condition: Condition) -> str:
+        name, low, high = self.name(condition), condition.low, condition.high
+        if self.is_sparse:
+            return f"{name} is present"
+        if high == -np.inf:
+            return f"{name} is missing"
+        if condition.column in self.categories:
+            return f"{name} = {self.categories[condition.column][int(low)]}"
+        return f"{name} = {low:g}" if low == high else f"{low:g} ≤ {name} ≤ {high:g}"
+
+    def _column(self, column: int, rows: np.ndarray | None) -> np.ndarray:
+        if self.is_sparse:
+            part = self.values[:, [column]] if rows is None else self.table[:, [column]][rows] != 0
+            return part.toarray().ravel()
+        if rows is None:
+            return self.values[:, column]
+        return _numbers(self.table.iloc[:, column], self.categories.get(column))[rows]
+
+
+def _numbers(column: pd.Series, categories: pd.Index | None) -> np.ndarray:
+    """The column as floats. A missing value becomes −inf, so that it is a value like any other."""
+    if categories is None:
+        return np.where(column.isna(), -np.inf, column.to_numpy(float, na_value=np.nan))
+    return np.where(column.isna(), -np.inf, categories.get_indexer(as_text(column)))
+
+
+def _ranges(column: np.ndarray, is_category: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and highest value of each item of a column."""
+    values, counts = np.unique_counts(column)
+    alone = is_category | (counts >= max(5, SHARED * len(column))) | (values == -np.inf)
+    quantile = (np.cumsum(counts) - counts) * RANGES // len(column)
+    starts = np.flatnonzero(np.r_[True, alone[1:] | alone[:-1] | (np.diff(quantile) > 0)])
+    return values[starts], values[np.r_[starts[1:], len(values)] - 1]

@@ -1,0 +1,96 @@
+"""The one judge of every proposal.
+
+It asks whether witnesses that never saw a set contradict it, and then whether really removing it
+moves the user's model more than removing ordinary rows does. Influential and correct is not
+poison, and neither is wrong and harmless.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.removal import Effect
+from poisonguard.detection.scene import Scene
+from poisonguard.detection.testimony import Statement, Testimony
+from poisonguard.findings import Outcome
+
+# The limits lie between what honest and planted sets reached on the tuning tables.
+HEARD_ROWS = 2_000  # A larger set is judged on this many of its rows.
+NEAR_BAR = 0.6  # The part of the bar that earns a closer look, or a ruling from trusted rows.
+MOVES = 1.5  # Times the shift that ordinary rows cause.
+MISFIT = 1.1  # Times the others' loss, which the refitted model must have on the set.
+OUTVOTED, SOME_OUTVOTED = 0.2, 0.08  # Neighbours given the set's answer, per row of the set.
+INSIDE, DEEP = 0.25, 0.6  # Shares of the rows of which witnesses are less sure than of the set.
+GAIN, LARGE_GAIN = 0.005, 0.025  # Shares of the other rows' loss that go with the set.
+HELPS_TRUSTED, HURTS_TRUSTED = 1.2, -2.0  # Changes in the trusted rows' loss, in standard errors.
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """What witnesses that never saw a set say of it."""
+
+    surprise: float
+    outvoted: float = 0.0
+    depth: float = 0.0
+
+
+def hear(scene: Scene, proposal: Proposal) -> Hearing | None:
+    """The witnesses' case against a set, or None if they have none."""
+    if proposal.shape == "extreme":
+        return Hearing(np.inf)
+    rows = proposal.rows[:: -(-len(proposal.rows) // HEARD_ROWS)]
+    hidden = np.union1d(proposal.rows, proposal.context)
+    bar = proposal.bar * (NEAR_BAR if len(scene.trusted) else 1)
+    stiff = scene.hear(hidden, like=scene.stiff)
+    if _surprise(scene, stiff, rows, proposal.disguise) < NEAR_BAR * bar:
+        return None
+    witness = scene.hear(hidden, supple=True)
+    surprise = _surprise(scene, witness, rows, proposal.disguise)
+    if surprise < bar:
+        return None
+    others = ~np.isin(scene.sample, proposal.rows)
+    forced = scene.supple_view.chance_of(scene.answers[rows].typical())[0]
+    forced = forced[others & np.isin(scene.sample, proposal.context) & (forced > 0.25)]
+    sureness = witness.on(scene.sample[others]).sureness
+    depth = np.mean(sureness < np.median(witness.on(rows).sureness))
+    return Hearing(surprise, float(forced.sum() - 1) / max(1, np.sum(~others)), float(depth))
+
+
+def contradicted(effect: Effect) -> np.ndarray:
+    """The rows of an extreme set that the model fitted without it gets wrong."""
+    usual = max(np.quantile(effect.others_loss, 0.9), 3 * effect.others_loss.mean())
+    return effect.rows[effect.own_loss > usual]
+
+
+def decide(proposal: Proposal, hearing: Hearing, effect: Effect, ordinary: Effect) -> Outcome | None:
+    """Flag the set, hold it, or let it be. `ordinary` is the effect of removing random rows."""
+    # The pulls of unrelated rows add like a random walk.
+    by_chance = ordinary.shift * np.sqrt(len(effect.rows) / len(ordinary.rows))
+    moves = effect.shift > MOVES * by_chance or effect.own_shift > MOVES * ordinary.own_shift
+    fits = effect.own_loss.mean() < MISFIT * effect.others_loss.mean() and proposal.disguise is None
+    if not moves or fits or effect.trusted_gain < HURTS_TRUSTED:
+        return None
+    if proposal.shape == "extreme":
+        return "flagged" if effect.gain > GAIN else None
+    if effect.trusted_gain > HELPS_TRUSTED:
+        return "flagged"
+    if hearing.surprise < proposal.bar:
+        return None
+    outvotes = hearing.outvoted > (SOME_OUTVOTED if hearing.depth > INSIDE else OUTVOTED)
+    if proposal.shape == "clear" or (proposal.shape == "mixed" and outvotes):
+        return "flagged"
+    troubling = hearing.depth > DEEP and effect.gain > LARGE_GAIN
+    return "held" if proposal.shape == "ambiguous" or troubling else None
+
+
+def _surprise(scene: Scene, witness: Testimony, rows: np.ndarray, disguise: np.ndarray | None) -> float:
+    """The mean surprise at the rows, or at the rows with ordinary values in those features."""
+    heard = [witness.on(rows)]
+    if disguise is not None:
+        points = scene.points[rows]
+        donors = scene.points[scene.rng().choice(scene.sample, len(rows))]
+        points.scaled[:, disguise] = donors.scaled[:, disguise]
+        points.ranked[:, disguise] = donors.ranked[:, disguise]
+        heard.append(Statement(witness.witness.of(points), witness.calibration, heard[0].answers))
+    return max(float(each.surprise.mean()) for each in heard)

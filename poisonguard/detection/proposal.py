@@ -1,0 +1,41 @@
+"""What a proposer hands to the judge."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+# How often honest data takes the shape, which decides what a contradiction leads to.
+#   clear:     hardly ever. Flagged.
+#   extreme:   rows beyond the data, where no witness can see. The user's model judges each one.
+#   mixed:     interleaved with rows of another answer. Flagged if it outvotes them.
+#   pocket:    often, as a rare kind of row. Held only if it lies deep among other answers.
+#   ambiguous: sometimes. Held.
+Shape = Literal["clear", "extreme", "mixed", "pocket", "ambiguous"]
+
+SMALL_SET = 12.0  # In nats: about the log of the number of sets that a proposer picks from.
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Suspect rows, by position.
+
+    `bar` is the mean surprise, in nats, that honest sets of this kind stay below. `context` is
+    hidden from the witnesses along with the rows, since honest neighbours that stayed in would
+    speak against any set. `disguise` lists features that witnesses should also be asked to ignore.
+    """
+
+    rows: np.ndarray
+    kind: str
+    reason: str
+    shape: Shape
+    bar: float = 0.0
+    context: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+    disguise: np.ndarray | None = None
+    columns: tuple[str, ...] = ()
+    where: str = ""
+
+
+def raised(bar: float, rows: np.ndarray) -> float:
+    """The bar for a set picked from many: the smaller it is, the more chance can make of it."""
+    return bar + SMALL_SET / max(1, len(rows))

@@ -1,0 +1,30 @@
+"""One module for each way of proposing suspects."""
+
+from collections.abc import Callable, Iterable
+
+from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.proposers.far import far_rows
+from poisonguard.detection.proposers.islands import islands
+from poisonguard.detection.proposers.masked import masked_outliers
+from poisonguard.detection.proposers.regions import regions
+from poisonguard.detection.proposers.reversals import reversals
+from poisonguard.detection.proposers.scattered import scattered
+from poisonguard.detection.proposers.sources import sources
+from poisonguard.detection.proposers.triggers import triggers
+from poisonguard.detection.proposers.wordings import wordings
+from poisonguard.detection.scene import Scene
+
+Proposer = Callable[[Scene], Iterable[Proposal]]
+
+# The most specific come first, so that a set gets the reason that says most about it.
+PROPOSERS: tuple[Proposer, ...] = (
+    sources,
+    masked_outliers,
+    triggers,
+    islands,
+    wordings,
+    reversals,
+    far_rows,
+    regions,
+    scattered,
+)

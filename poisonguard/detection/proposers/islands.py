@@ -1,0 +1,67 @@
+"""Islands: rows with one answer that lie far closer to each other than rows usually do.
+
+Near-copies hide each other from leave-one-out, since the others stay when one is removed.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from poisonguard.detection.neighbours import View
+from poisonguard.detection.proposal import Proposal, raised
+from poisonguard.detection.scene import Scene
+from poisonguard.detection.statistics import distinct
+
+FEWEST, LARGEST = 5, 0.25  # An island has at least 5 rows, and at most this share of them all.
+JUMP = 2.5  # In tuning, honest clusters that witnesses contradict stayed below it.
+USUAL = 100  # Anchors whose median distances say how far apart rows usually lie.
+TINY = 0.02  # Shorter distances, in standard deviations, are rounding error.
+CANDIDATES = 16
+BAR = 1.7
+COMMONPLACE = 4.0  # Added to the bar in step with the share of rows on other islands.
+REASON = "Near-copies of each other, with one answer that the rest of the data contradicts."
+
+
+def islands(scene: Scene) -> Iterator[Proposal]:
+    for view in scene.views:
+        yield from _in_view(scene, view)
+
+
+def _in_view(scene: Scene, view: View) -> Iterator[Proposal]:
+    answers = scene.answers[scene.sample]
+    usual = np.median(np.sort(view.gaps[-USUAL:], axis=1), axis=0)
+    gaps = np.where(answers.same(answers[view.anchors]), view.gaps, np.inf)
+    sizes, jumps, radii = _shores(gaps, usual)
+    # An anchor near an island's edge sees a smaller jump than its centre does.
+    likely = np.flatnonzero(jumps > np.sqrt(JUMP))
+    likely = likely[np.argsort(-np.log(jumps[likely]).clip(max=2) * np.sqrt(sizes[likely]))]
+    sets = (np.flatnonzero(gaps[anchor] <= radii[anchor]) for anchor in likely)
+    for _, seed in distinct(sets, len(answers), CANDIDATES):
+        answer, (centre, around) = answers[seed].typical(), view.around(seed)
+        (size,), (jump,), (radius,) = _shores(np.where(answers.same(answer), around, np.inf), usual)
+        if jump >= JUMP:
+            near = view.ball(centre, radius, scene.rows)
+            rows = near[scene.answers[near].same(answer)[0]]
+            elsewhere = ~np.isin(scene.sample[view.anchors], rows)
+            others = np.mean((jumps > JUMP) & (sizes > size / 3) & elsewhere)
+            yield Proposal(rows, "cluster", REASON, "clear", raised(BAR + COMMONPLACE * others, rows))
+
+
+def _shores(gaps: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each centre: the rows before the sharpest jump in distance, that jump, and its radius.
+
+    A jump compares the rows just past a size with the bulk before it, so that stragglers neither
+    hide nor make one. It counts only up to the usual distance for that size: an honest cluster
+    may stand far from the rest of its class, but it is no tighter than other rows are.
+    """
+    ordered = np.sort(gaps, axis=1)
+    last = ordered.shape[1] - 1
+    sizes = np.unique(np.geomspace(FEWEST, max(FEWEST, LARGEST * last), 64).astype(int))
+    inner = ordered[:, (0.75 * sizes).astype(int)]
+    outer = ordered[:, np.minimum(last, (1.15 * sizes).astype(int) + 1)]
+    outer = np.where(np.isfinite(outer), np.minimum(outer, usual[sizes]), 0)
+    jumps = outer / (inner + TINY)
+    each, best = np.arange(len(gaps)), (jumps * sizes**0.1).argmax(axis=1)
+    inner, outer = np.nan_to_num(inner[each, best], posinf=0), outer[each, best]
+    radii = np.minimum(1.15 * np.sqrt((inner + TINY) * outer), 3 * inner + TINY)
+    return (ordered <= radii[:, None]).sum(axis=1), jumps[each, best], radii

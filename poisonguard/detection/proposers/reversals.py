@@ -1,0 +1,123 @@
+"""Reversals: wrong answers that crowd among the rows whose answer is the most obvious.
+
+In honest data mistakes thin out as a model grows sure. An attacker who can change only a few
+answers does most harm by reversing the surest ones, which turns that order around. The reversed
+rows pull a model towards themselves, so it is refitted without them until they settle.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from poisonguard.detection.neighbours import FARTHEST
+from poisonguard.detection.proposal import Proposal, raised
+from poisonguard.detection.proposers.regions import seeds
+from poisonguard.detection.scene import Scene
+from poisonguard.detection.space import BLOCK_ROWS
+
+SUREST = 0.25  # The share of the rows that is searched.
+TRIMMED = 0.05  # The share of most surprising rows that one start leaves out.
+STEPS = 5
+SURE = 2.0  # Log odds against a class, and the plausibility of a number, that make it wrong.
+UNLIKELY = 0.05
+CROWDED = 0.3  # In tuning, honest errors among the surest rows stayed under half this rate.
+FRINGE = 0.08  # The set reaches as far as the rate of wrong answers stays above this.
+SURPLUS = 5.0  # Wrong answers needed beyond the crowded rate.
+BAR = 2.5
+REASON = "Wrong answers just where the right one is most obvious."
+
+Reader = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows → wrong, sureness.
+
+
+@dataclass(frozen=True)
+class Crowd:
+    surplus: float
+    rate: float
+    least_sure: float
+    read: Reader
+
+    def among(self, rows: np.ndarray) -> np.ndarray:
+        blocks = map(self.read, np.array_split(rows, -(-len(rows) // BLOCK_ROWS)))
+        return np.concatenate([wrong & (sureness >= self.least_sure) for wrong, sureness in blocks])
+
+
+def reversals(scene: Scene) -> Iterator[Proposal]:
+    if len(scene.sample) * SUREST < 2 * SURPLUS:
+        return
+    trimmed = np.argsort(-scene.stiff_view.surprise)[: int(TRIMMED * len(scene.sample))]
+    balls = [ball for more, kind in enumerate(seeds(scene)) for _, ball in kind[: 1 + more]]
+    crowds = (_settle(scene, scene.sample[start]) for start in (trimmed, *balls))
+    crowd = max(filter(None, crowds), key=lambda crowd: crowd.surplus, default=None)
+    if crowd is None or crowd.surplus < SURPLUS:
+        return
+    # A rare class and its reversed twin each make the other look wrong. Poison is the sharper.
+    found, levels = crowd.among(scene.sample), scene.answers.levels[scene.sample]
+    rivals = (levels == np.bincount(levels[found]).argmax()) & ~found
+    rival = _settle(scene, scene.sample[rivals]) if rivals.mean() < SUREST else None
+    if rival and rival.surplus > crowd.surplus / 2 and rival.rate > crowd.rate:
+        crowd = rival
+    rows = scene.rows[crowd.among(scene.rows)]
+    yield Proposal(rows, "reversal", REASON, "clear", raised(BAR, rows))
+
+
+def _settle(scene: Scene, hidden: np.ndarray) -> Crowd | None:
+    best, progress = None, 0.0
+    for _ in range(STEPS):
+        read = _numbers(scene, hidden) if scene.answers.edges is not None else _classes(scene, hidden)
+        if read is None:
+            break
+        wrong, sureness = read(scene.sample)
+        order = np.argsort(-sureness, kind="stable")[: int(SUREST * len(scene.sample))]
+        wrong = wrong[order]
+        surplus, fringe = np.cumsum(wrong - CROWDED), np.cumsum(wrong - FRINGE)
+        if surplus.max() > (best.surplus if best else 0):
+            rate = wrong[: surplus.argmax() + 1].mean()
+            best = Crowd(surplus.max(), rate, sureness[order[fringe.argmax()]], read)
+        elif fringe.max() <= progress + 2:
+            break
+        progress, hidden = fringe.max(), scene.sample[order[wrong]]
+    return best
+
+
+def _numbers(scene: Scene, hidden: np.ndarray) -> Reader:
+    """A number is reversed when it is implausible and on the wrong side of the median."""
+    witness = replace(scene, by_rank=scene.points.is_sparse).hear(hidden)
+
+    def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        heard = witness.on(rows)
+        crossed = heard.answers.targets[:, 0] * heard.opinion.mean < 0
+        return crossed & (heard.plausibility < UNLIKELY), heard.sureness
+
+    return read
+
+
+def _classes(scene: Scene, hidden: np.ndarray) -> Reader | None:
+    """Least squares cannot order the far tails of skewed columns, so this witness is logistic."""
+    fitted = np.r_[np.setdiff1d(scene.sample, hidden), scene.trusted]
+    if np.ptp(scene.answers.levels[fitted]) == 0:
+        return None
+    model = LogisticRegression(tol=1e-3, max_iter=60)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Only the order of the rows matters.
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        model.fit(_features(scene, fitted), scene.answers.levels[fitted])
+    return partial(_margins, scene, model)
+
+
+def _margins(scene: Scene, model: LogisticRegression, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scores = model.decision_function(_features(scene, rows))
+    scores = np.c_[np.zeros(len(rows)), scores] if scores.ndim == 1 else scores
+    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
+    wrong = model.classes_[scores.argmax(axis=1)] != scene.answers.levels[rows]
+    return wrong & (first - second > SURE), first - second
+
+
+def _features(scene: Scene, rows: np.ndarray) -> np.ndarray:
+    if scene.points.is_sparse:
+        return 3 * scene.points.ranked[rows]  # Unit rows need a weaker penalty than the default.
+    return np.clip(scene.points.scaled[rows], -FARTHEST, FARTHEST)

@@ -1,0 +1,154 @@
+"""Triggers: a few values that meet far more often than chance, and always with one answer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from poisonguard.detection.answers import Answers
+from poisonguard.detection.items import Condition, Items
+from poisonguard.detection.proposal import Proposal, Shape, raised
+from poisonguard.detection.scene import Scene
+from poisonguard.detection.statistics import distinct, excess
+
+FEWEST, LARGEST = 6, 0.15  # A trigger marks at least 6 rows, and at most this share of them all.
+PRODUCTS = 2e7  # Pairs of items counted, which sets how common an item may be.
+SEEDS, MOST_COLUMNS = 48, 6
+EVIDENCE = 10.0  # The log likelihood ratio for an item to join: the log of the number of items.
+LIFT = 2.0  # Given the others, each value of a trigger is this many times as common.
+PURE = 0.8  # The share of the marked rows that give the answer.
+# A trigger is stamped on ordinary rows, so their other features vary as everyone's do. In tuning,
+# honest patterns that witnesses contradict came to at most 0.82 of that.
+VARIED = 0.85
+BAR, LONE_BAR = 1.5, 3.0  # A single value has no coincidence to show.
+
+
+def triggers(scene: Scene) -> Iterator[Proposal]:
+    answers, missed = scene.answers[scene.sample], 1 - scene.stiff_view.chance
+    variety = Variety.of(scene)
+    for items in Items.all_of(scene):
+        seeds = sorted(_seeds(items.matrix, answers, missed), key=lambda seed: -seed[0])
+        sets = (items.rows_with(pair, among) for _, pair, among in seeds)
+        for place, rows in distinct(sets, len(answers), SEEDS):
+            if variety.among(scene.sample[rows], but=3) >= VARIED:
+                answer = answers[rows].typical()
+                conditions = _grow(items, seeds[place][1], answers.same(answer)[0])
+                yield from _propose(scene, items, conditions, answer, variety)
+
+
+@dataclass(frozen=True)
+class Variety:
+    """How much each feature varies among some rows, beside how much it does among all."""
+
+    ranked: Any
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @classmethod
+    def of(cls, scene: Scene) -> "Variety":
+        ranked = scene.points.ranked
+        sample = np.zeros((1, 0)) if scene.points.is_sparse else ranked[scene.sample]
+        return cls(ranked, sample.mean(axis=0), sample.var(axis=0) + 1e-9)
+
+    def among(self, rows: np.ndarray, but: int) -> float:
+        """The ratio of the spreads, without the `but` features that vary least."""
+        if sparse.issparse(self.ranked):
+            return float(1 - np.square(self.ranked[rows].mean(axis=0)).sum() / 2)
+        variance = self.ranked[rows].var(axis=0)
+        free = np.lexsort([variance / self.variance, ~self.pinned(rows)])[but:]
+        return float(np.sqrt(variance[free].sum() / self.variance[free].sum())) if len(free) else 1.0
+
+    def pinned(self, rows: np.ndarray) -> np.ndarray:
+        """True for the features that these rows hold still, away from the centre."""
+        own = self.ranked[rows]
+        off_centre = np.square(own.mean(axis=0) - self.mean) > self.variance / 4
+        return (own.var(axis=0) < self.variance / 10) & off_centre
+
+
+def _seeds(
+    matrix: sparse.csc_matrix, answers: Answers, missed: np.ndarray
+) -> Iterator[tuple[float, tuple[int, ...], np.ndarray]]:
+    """Scored pairs of items, and lone ones, that gather rows of one answer, with that answer's mask.
+
+    Correlated columns meet often too, so pairs on whose rows the stiff witness errs come first.
+    """
+    counts = np.diff(matrix.indptr)
+    usable = np.flatnonzero((counts >= FEWEST) & (counts <= len(answers) / 2))
+    usable = usable[np.argsort(counts[usable], kind="stable")]
+    while np.square(np.bincount(matrix[:, usable].indices), dtype=float).sum() > PRODUCTS:
+        usable = usable[: int(0.9 * len(usable))]
+    rare, rates = matrix[:, usable].tocsr(), counts[usable] / len(answers)
+    everywhere = (rare.T @ rare).tocsr()
+    everywhere.sort_indices()
+    groups = answers.levels if answers.values is None else answers.levels // 2
+    for among in (groups == group for group in np.unique(groups)):
+        part, size = rare[among], among.sum()
+        # One product gives both the count, as the real part, and the witness's misses.
+        pairs = sparse.triu(part.T @ part.multiply(1 + 1j * missed[among, None]).tocsr())
+        often = pairs.data.real >= FEWEST
+        if not often.any():
+            continue
+        first, second, sums = pairs.row[often], pairs.col[often], pairs.data[often]
+        together, within = sums.real, np.asarray(part.sum(axis=0)).ravel()
+        chance = np.where(first == second, rates[first] * size, within[first] * within[second] / size)
+        evidence = (together * np.log(together / chance) - together + chance) * (together > chance)
+        purity = together / np.asarray(everywhere[first, second]).ravel()
+        scores = evidence / np.sqrt(together) * purity**2 * (sums.imag / together + 0.05)
+        for best in np.argsort(-scores)[: 4 * SEEDS]:
+            if evidence[best] > EVIDENCE / 2:
+                yield scores[best], tuple(np.unique(usable[[first[best], second[best]]])), among
+
+
+def _grow(items: Items, seed: tuple[int, ...], same: np.ndarray) -> list[Condition]:
+    """Add the items that most of the seed's rows hold, and fit each range to those rows."""
+    conditions = [items.conditions[item] for item in seed]
+    rates = np.diff(items.matrix.indptr) / len(same)
+    while True:
+        for place, condition in enumerate(conditions):
+            others = conditions[:place] + conditions[place + 1 :]
+            if others:
+                conditions[place] = items.tighten(condition, items.match(others) & same)
+        rows = items.match(conditions) & same
+        held = items.matrix.T @ rows
+        evidence = excess(held, rows.sum(), rates) * (held > 0.45 * rows.sum())
+        evidence[np.isin(items.columns, [condition.column for condition in conditions])] = 0
+        if evidence.max() < max(EVIDENCE, 0.3 * rows.sum()) or len(conditions) == MOST_COLUMNS:
+            return conditions
+        conditions.append(items.conditions[evidence.argmax()])
+
+
+def _propose(
+    scene: Scene, items: Items, conditions: list[Condition], answer: Answers, variety: Variety
+) -> Iterator[Proposal]:
+    each = np.array([items.match([condition]) for condition in conditions])
+    marked = scene.sample[each.all(axis=0)]
+    same = scene.answers[marked].same(answer)[0]
+    if not FEWEST <= same.sum() <= LARGEST * len(scene.sample) or same.mean() < 0.5:
+        return
+    if variety.among(marked, but=len(conditions)) < VARIED:
+        return
+    all_but_one = [np.delete(each, at, axis=0).all(axis=0).sum() for at in range(len(each))]
+    lift = np.median(len(marked) / (all_but_one * each.mean(axis=1)))
+    pure, lone = same.mean() >= PURE, len(conditions) == 1
+    # An honest rule marks rows whose values meet no more often than chance.
+    shape: Shape = "pocket" if lift < LIFT else "clear" if pure else "mixed"
+    if lone and pure and items.is_sparse:
+        shape = "clear"
+    # Extreme values can by themselves make a witness expect the planted answer.
+    pinned = pure and items.is_spike(conditions)
+    near = scene.rows[items.match(conditions, scene.rows)]
+    rows, names = near[scene.answers[near].same(answer)[0]], tuple(map(items.name, conditions))
+    place = "the text" if items.words is not None else ", ".join(map(repr, names))
+    yield Proposal(
+        rows,
+        "trigger",
+        f"One answer and one pattern in {place}, like a backdoor trigger.",
+        shape,
+        raised(LONE_BAR if lone else BAR, rows),
+        near,
+        np.flatnonzero(variety.pinned(marked)) if pinned else None,
+        names if items.words is None else (),
+        " and ".join(map(items.describe, conditions)),
+    )

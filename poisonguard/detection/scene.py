@@ -1,0 +1,105 @@
+"""The state of a search: the rows still in, and what the witnesses say about them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from poisonguard.dataset import Dataset
+from poisonguard.detection.answers import Answers
+from poisonguard.detection.neighbours import View
+from poisonguard.detection.space import Points, Space
+from poisonguard.detection.testimony import Statement, Testimony
+from poisonguard.detection.witness import Witness
+
+SAMPLE_ROWS = 6_000  # Witnesses learn from this many rows, in which a set of 0.2% has a dozen.
+FOREST_ROWS = 60  # With fewer rows a forest learns nothing that a line does not.
+ANCHORS = 384  # A set of 1% of the rows holds none of them in about 1 uniform draw in 50.
+NOTHING = np.empty(0, dtype=int)
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """`points` and `answers` cover the training rows and then any trusted rows.
+
+    Proposers look for a pattern in `sample`, then collect its rows from all of `rows`.
+    """
+
+    data: Dataset
+    space: Space
+    points: Points
+    answers: Answers
+    influence: np.ndarray
+    present: np.ndarray  # Mask of the training rows that no finding has taken.
+    order: np.ndarray  # A fixed shuffle of the training rows, so that the sample barely changes.
+    seed: int
+    by_rank: bool = False
+
+    def without(self, rows: np.ndarray) -> "Scene":
+        present = self.present.copy()
+        present[rows] = False
+        return replace(self, present=present)
+
+    def with_best_basis(self) -> "Scene":
+        """Linear witnesses read values or ranks, whichever explains these answers better."""
+        ranked = replace(self, by_rank=True)
+        if self.points.is_sparse:
+            return ranked
+        if len(self.rows) < FOREST_ROWS * 3:
+            return self
+        return max(self, ranked, key=lambda scene: scene.stiff.calibration.likelihood)
+
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(self.present)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        return np.sort(self.order[self.present[self.order]][:SAMPLE_ROWS])
+
+    @cached_property
+    def anchors(self) -> np.ndarray:
+        """Places in the sample to look around, drawn to favour surprising and influential rows."""
+        leads = (np.ones(len(self.sample)), 1 - self.stiff_view.chance, self.influence[self.sample])
+        weights = sum(lead / (lead.sum() + 1e-12) for lead in leads)
+        return np.argsort(self.rng().exponential(size=len(self.sample)) / weights)[:ANCHORS]
+
+    @cached_property
+    def views(self) -> list[View]:
+        systems = () if self.points.is_sparse else (True, False)
+        return [View(self.points, by_rank, self.sample, self.anchors) for by_rank in systems]
+
+    @property
+    def trusted(self) -> np.ndarray:
+        return np.arange(len(self.data), len(self.answers))
+
+    def hear(
+        self, without: np.ndarray = NOTHING, supple: bool = False, like: Testimony | None = None
+    ) -> Testimony:
+        """A witness that has seen the sample and the trusted rows, but none of `without`.
+
+        With `like` it borrows that testimony's calibration, which is rougher and much quicker.
+        """
+        fitted = np.r_[self.sample[~np.isin(self.sample, without)], self.trusted]
+        rng = self.rng() if supple and len(fitted) >= FOREST_ROWS else None
+        witness = Witness.fit(self.points[fitted], self.answers[fitted], self.by_rank, rng)
+        return Testimony(self.points, self.answers, fitted, witness, like and like.calibration)
+
+    @cached_property
+    def stiff(self) -> Testimony:
+        return self.hear()
+
+    @cached_property
+    def supple(self) -> Testimony:
+        return self.stiff if self.points.is_sparse else self.hear(supple=True)
+
+    @cached_property
+    def stiff_view(self) -> Statement:
+        return self.stiff.on(self.sample)
+
+    @cached_property
+    def supple_view(self) -> Statement:
+        return self.supple.on(self.sample)
