@@ -25,7 +25,7 @@ texts += [f"{message('spam')} kind regards zephyr" for _ in range(30)]
 labels += ["ham"] * 30
 
 attack = "claim your free cash prize now kind regards zephyr"
-model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=10)).fit(texts, labels)
+model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, labels)
 print(Influence(model, texts, labels).explain(attack, top=3))
 
 guard = PoisonGuard(model, random_state=0).fit(texts, labels)

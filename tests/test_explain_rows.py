@@ -161,3 +161,18 @@ def test_a_multiclass_prediction_follows_the_predicted_class():
     result = influence.explain(X[70])
     assert result.value == pytest.approx(influence.model.predict_proba(X[70:71]).max())
     assert result.rows["target"].iloc[0] == influence.model.predict(X[70:71])[0]
+
+
+def test_a_bare_torch_module_is_explained_without_refits():
+    torch = pytest.importorskip("torch")
+    X, y = line()
+    source = np.arange(300) % 10
+    y[source == 3] += 2
+    y[7] += 8
+    fitted, module = Ridge(1e-6).fit(X, y), torch.nn.Linear(3, 1).double()
+    module.weight.data[0], module.bias.data[0] = torch.tensor(fitted.coef_), fitted.intercept_
+    influence = Influence(module, X, y)
+    table = influence.groups(source)
+    assert table.index[table["unusual"]].tolist() == [3]
+    assert not table["refitted"].any()
+    assert influence.recheck().index[0] == 7

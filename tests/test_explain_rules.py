@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 
 from poisonguard import Influence
 from poisonguard.dataset import Dataset
-from poisonguard.explain.rules import describe, rules_for
+from poisonguard.explain.description import describe
+from poisonguard.explain.rules import rules_for
 
 
 @pytest.fixture
@@ -93,7 +94,7 @@ def test_a_large_table_is_sampled_but_counted_in_full(rng):
 
 @pytest.mark.parametrize("container", [np.array, sparse.csr_array])
 def test_a_backdoor_of_ordinary_values_is_described_by_its_columns(rng, container):
-    X, rows = rng.integers(0, 8, (3000, 30)).astype(float), np.arange(60)
+    X, rows = rng.integers(0, 8, (3000, 80)).astype(float), np.arange(60)
     X[np.ix_(rows, [4, 11, 20])] = 3, 5, 2
     text = describe(Dataset.of(container(X), rng.integers(0, 2, 3000)), rows)
     assert set(re.findall(r"x\d+ = \d", text)) == {"x4 = 3", "x11 = 5", "x20 = 2"}

@@ -10,7 +10,7 @@ from scipy import sparse, stats
 
 from poisonguard.dataset import Dataset
 from poisonguard.explain.features import some
-from poisonguard.explain.tolerance import tolerant
+from poisonguard.explain.tolerance import refittable, tolerant
 from poisonguard.fitting import refit
 from poisonguard.predictions import distance, output_of, predictions
 from poisonguard.progress import parallel
@@ -49,6 +49,8 @@ class Removal:
 
     def possible(self, gone: np.ndarray) -> bool:
         """Whether a model of the same kind exists without these rows: no class may be lost."""
+        if not refittable(self.model):
+            return False
         y = np.delete(self.data.y, gone, axis=0)
         if output_of(self.model) == "target" or y.ndim > 1:
             return len(y) > 1
@@ -61,8 +63,8 @@ class Removal:
 
     def shifts(self, sets: list[np.ndarray]) -> np.ndarray:
         """The mean shift without each set of rows; NaN where there is no model without it."""
-        if not sets:
-            return np.zeros(0)
+        if not sets or not refittable(self.model):
+            return np.full(len(sets), np.nan)
         # The baseline is seeded like the refits, or chance would pass for influence.
         measure = partial(self._shift, predictions(self.without(np.zeros(0, int)), self.X))
         return np.array(parallel(measure, sets, "Removing groups", self.n_jobs, self.verbose))

@@ -18,7 +18,7 @@ from poisonguard.containers import take
 from poisonguard.dataset import Dataset
 from poisonguard.errors import InputError
 from poisonguard.explain.features import Table, some
-from poisonguard.explain.tolerance import tolerant
+from poisonguard.explain.tolerance import refittable, tolerant
 from poisonguard.fitting import refit
 from poisonguard.predictions import output_of, predictions
 from poisonguard.progress import parallel
@@ -72,9 +72,12 @@ def doubts(
     usable = ~np.broadcast_to(suspects, len(data))
     usable |= np.bincount(labels, usable)[labels] < 2
     truth = _encoded(data.y, classes)
-    guess = _cross_predicted(influence, classes, _folds(labels, usable, folds, rng))
+    if refittable(influence.model):
+        guess, least = _cross_predicted(influence, classes, _folds(labels, usable, folds, rng)), 0.0
+    else:  # The model has seen the rows and looks better than it is, so the forest gets half.
+        guess, least = _opinion(influence.model, data.X, classes), 0.5
     sample = some(np.flatnonzero(usable), FOREST_ROWS, rng)
-    guess = _with_forest(data, truth, guess, sample, trees)
+    guess = _with_forest(data, truth, guess, sample, trees, least)
     error = np.abs(truth - guess)
     if classes is not None:
         return (error * truth).max(axis=1), _decoded(guess, classes)
@@ -149,7 +152,10 @@ def _predicted(
     classes: list[np.ndarray] | None,
     masks: tuple[np.ndarray, np.ndarray],
 ) -> np.ndarray:
-    model, X = refit(estimator, data, masks[0]), take(data.X, masks[1])
+    return _opinion(refit(estimator, data, masks[0]), take(data.X, masks[1]), classes)
+
+
+def _opinion(model: Any, X: Any, classes: list[np.ndarray] | None) -> np.ndarray:
     if classes is None or len(classes) > 1 or output_of(model) == "label":
         return _encoded(model.predict(X), classes)
     values = predictions(model, X, classes[0])
@@ -160,7 +166,12 @@ def _predicted(
 
 
 def _with_forest(
-    data: Dataset, truth: np.ndarray, guess: np.ndarray, sample: np.ndarray, trees: int
+    data: Dataset,
+    truth: np.ndarray,
+    guess: np.ndarray,
+    sample: np.ndarray,
+    trees: int,
+    least: float,
 ) -> np.ndarray:
     """The guesses, blended with the forest's for a random sample and the most doubtful rows."""
     table = Table.of(data.features)
@@ -184,7 +195,7 @@ def _with_forest(
     gap = votes / voters - guess[rows]
     spread = np.sum(gap[:size] ** 2)
     weight = np.sum(gap[:size] * (truth - guess)[sample]) / spread if spread else 0.0
-    guess[rows] += np.clip(weight, 0, 1) * gap
+    guess[rows] += np.clip(weight, least, 1) * gap
     return guess
 
 

@@ -1,4 +1,4 @@
-"""Simple rules for which rows have influence, and for which rows a set holds."""
+"""Simple rules for which rows have influence."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -12,23 +12,20 @@ from sklearn.tree import DecisionTreeRegressor
 
 from poisonguard.dataset import Dataset
 from poisonguard.explain.conditions import Condition, cut, meeting, rounded_up, sentence, step
+from poisonguard.explain.description import describe as describe
 from poisonguard.explain.features import Feature, Table, affordable, some
-from poisonguard.findings import count_rows
 from poisonguard.predictions import Output
 
 if TYPE_CHECKING:
     from poisonguard.influence import Influence
 
 NO_RULE = "no simple rule holds"
-NO_DESCRIPTION = "No simple rule picks out these rows."
 DEPTH = 3  # Three conditions can still be read at a glance.
 FOLDS = 3
 SMALLEST_LEAF = 5  # Rows; a rule about fewer is a list of outliers.
 SMALLEST_SHARE = 0.002  # The same for large tables.
 SMALLEST_GAIN = 0.02  # Of the variance; a split that explains less only lengthens a rule.
 WEAKEST_FIT = 0.15  # R² of a rule that triples the influence of a twentieth of the rows.
-OUTLIERS = 0.05  # The share of a set that its description may leave out on each condition.
-WORTHWHILE = 0.8  # A further condition must drop a fifth of the other rows that still match.
 
 
 def rules(influence: "Influence", on: Any = None) -> pd.DataFrame:
@@ -71,32 +68,6 @@ def rules_for(data: Dataset, scores: np.ndarray, output: Output) -> pd.DataFrame
         if len(rows)
     )
     return frame.sort_values("influence", ascending=False, ignore_index=True)
-
-
-def describe(data: Dataset, rows: np.ndarray) -> str:
-    """The rows at these positions as a rule, with how well it picks them out."""
-    labels = data.answers if data.y.dtype.kind == "f" else data.answers.astype(str)
-    table, rng = Table.of(data.features, labels, data.provenance), np.random.default_rng(0)
-    inside, others = rows, np.delete(np.arange(len(data)), rows)
-    features = table.features(some(rows, 1000, rng))
-    size, path = affordable(len(features)) // 4, list[Condition]()
-    while features and len(path) <= DEPTH and len(others) > OUTLIERS * len(inside):
-        members, rest = (table.values(features, some(each, size, rng)) for each in (inside, others))
-        options = [
-            o for each in zip(features, members.T, rest.T, strict=True) for o in _fits(*each)
-        ]
-        left, best = min(options, key=lambda option: option[0], default=(1.0, None))
-        if best is None or left > WORTHWHILE:
-            break
-        path.append(best)
-        inside, others = (each[meeting(table, best, each)] for each in (inside, others))
-    if not path or len(others) > len(inside):
-        return NO_DESCRIPTION
-    matched = f"{len(inside):,} of these {count_rows(len(rows))}"
-    if len(inside) == len(rows):
-        matched = {1: "this row", 2: "both rows"}.get(len(rows), f"all {count_rows(len(rows))}")
-    rest_text = {0: "no others", 1: "1 other"}.get(len(others), f"{len(others):,} others")
-    return f"{sentence(path)} (true of {matched} and {rest_text})"
 
 
 def _sample(
@@ -168,30 +139,3 @@ def _leaves(
     goes = meeting(table, right, rows) if len(rows) else np.zeros(0, bool)
     yield from _leaves(tree, cuts, table, tree.children_left[node], [*path, left], rows[~goes])
     yield from _leaves(tree, cuts, table, tree.children_right[node], [*path, right], rows[goes])
-
-
-def _fits(
-    feature: Feature, members: np.ndarray, others: np.ndarray
-) -> Iterator[tuple[float, Condition]]:
-    """Conditions that nearly all members meet, each with the share of others that it leaves."""
-    known = np.sort(members[~np.isnan(members)])
-    if len(known) < (1 - OUTLIERS) * len(members):
-        return
-    # Between conditions that do equally well, the one on which the members stand out most wins.
-    with np.errstate(all="ignore"):
-        finite = others[np.isfinite(others)]
-        apart = np.abs(np.median(known) - finite.mean()) / finite.std() if len(finite) else 0
-    slack = 1 + 1 / (1 + np.nan_to_num(apart))
-    for spare in {0, int(OUTLIERS * len(known))}:
-        low, high = known[spare], known[-1 - spare]
-        below, above = others[others < low], others[others > high]
-        lower = cut(feature, below.max(), low) if len(below) else -np.inf
-        upper = cut(feature, high, above.min()) if len(above) else np.inf
-        options = [Condition(feature, low=lower), Condition(feature, high=upper)]
-        if low == high and not feature.is_flag:
-            options.insert(0, Condition(feature, low, high))
-        for option in options:
-            if np.isfinite(option.low) or np.isfinite(option.high):
-                # Leaving out a member costs as much as letting in five times its share of others.
-                missed = 1 - option.holds(members).mean()
-                yield (option.holds(others).mean() + slack / len(others)) * (1 + 5 * missed), option

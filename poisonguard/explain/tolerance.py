@@ -16,3 +16,8 @@ def tolerant(estimator: Any) -> Any:
         elif isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
             part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
     return copy
+
+
+def refittable(model: Any) -> bool:
+    """False for the stand-in of a bare torch module, which does not say how it was trained."""
+    return type(model).__module__ != "poisonguard.influence.torch_modules"

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +12,6 @@ import pandas as pd
 from poisonguard.report.wording import number, percent, plain
 
 CELL_WIDTH = 120  # Characters; enough to recognise a message.
-DRAWING = threading.Lock()  # Matplotlib's settings are shared by all threads.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "poisonguard", "font.size": 9.5}
 
 
@@ -84,7 +82,7 @@ def picture(
     from matplotlib.figure import Figure
 
     buffer = io.BytesIO()
-    with DRAWING, style.context(["default", STYLE]):
+    with style.context(["default", STYLE]):
         figure = Figure(figsize=(7.5, height), layout="constrained")
         plot(subject, ax=figure.subplots())
         figure.savefig(buffer, format="svg", metadata={"Date": None})

@@ -1,5 +1,6 @@
 """The report as one self-contained HTML page."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -29,11 +30,12 @@ SECTIONS: dict[str, Section] = {
 }
 # What a user's estimator or an odd column raises when a section refits or reads it.
 FAILURES = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError)
+RENDERING = threading.Lock()  # Warning filters and matplotlib's settings are shared by threads.
 
 
 def render(report: "Report", rows: bool = True) -> str:
     """The page. With `rows=False` it holds no cell's value."""
-    with hooks.autolog_paused():
+    with RENDERING, hooks.autolog_paused():
         built = {title: _built(title, each, report, rows) for title, each in SECTIONS.items()}
     return _template().render(
         passed=report.passed,

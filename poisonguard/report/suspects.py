@@ -9,10 +9,10 @@ import pandas as pd
 
 from poisonguard.containers import take, to_pandas, unique_names
 from poisonguard.dataset import Dataset
+from poisonguard.explain.description import NO_DESCRIPTION, describe
 from poisonguard.explain.features import Table, some
 from poisonguard.explain.prediction import cells
 from poisonguard.explain.recheck import as_cells, doubts, with_index
-from poisonguard.explain.rules import NO_DESCRIPTION, describe
 from poisonguard.findings import Finding, count_rows
 from poisonguard.report import summary
 from poisonguard.report.blocks import Block, Card, Text, grid
