@@ -95,9 +95,9 @@ class Influence:
         return self._engine.scores(self._sample(on))
 
     def errors(self, on: Any = None) -> np.ndarray | None:
-        """(n,) the typical error of each score where refits are sampled, and otherwise None."""
+        """(n,) each score's error bar where refits are sampled, and otherwise None."""
         if isinstance(self._engine, Refits) and self._engine.sampled:
-            return self._engine.errors(self.scores(on))
+            return self.scores(on) * self._engine.plan.error
         return None
 
     def local(self, X_new: Any) -> np.ndarray:

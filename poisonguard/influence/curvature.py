@@ -12,13 +12,17 @@ import numpy as np
 
 from poisonguard.influence.inverses import Inverse, inverse_root, invert
 from poisonguard.influence.losses import Derivatives
-from poisonguard.influence.matrices import column_squares, dense, forward, gram, slices
-from poisonguard.influence.probing import blocks
+from poisonguard.influence.matrices import column_squares, dense, forward, over, row_squares, slices
+from poisonguard.influence.probing import blocks, top
 from poisonguard.influence.problem import Problem
 
 LARGEST = 2048  # Rows of the largest matrix that is factored: about a quarter of a second.
 LARGEST_EXACT = 6000  # The same where scores are otherwise exact: about five seconds.
 ALONE = 1e-8  # A row whose leverage is this near 1 is the only one in some direction.
+FLAT = 1e-10  # Of the largest curvature: too little to matter.
+SINGLE_CONDITION = 1e4  # Curvature over penalty, up to which float32 keeps three digits.
+NEGLIGIBLE = 1e-15  # Products of smaller values are denormal in float32, and very slow.
+SCREENED = 1024  # Rows among which the few dozen longest steps are sought.
 
 Moves = Callable[[np.ndarray], np.ndarray]
 
@@ -50,13 +54,13 @@ class Curvature:
 
     def precondition(self, vectors: np.ndarray) -> np.ndarray:
         solved = self.solve(vectors)
-        return solved + vectors * self._idle if self.problem.has_l1 else solved
+        if self.problem.has_l1:
+            solved += vectors * over(self.diagonal) * ~self.active
+        return solved
 
     @cached_property
-    def _idle(self) -> np.ndarray:
-        diagonal = column_squares(self.Z, self.bends.own) + self.problem.l2
-        idle = ~self.active & (diagonal > 0)
-        return np.divide(1, diagonal, out=np.zeros_like(diagonal), where=idle)
+    def diagonal(self) -> np.ndarray:
+        return column_squares(self.Z, self.bends.own) + self.problem.l2
 
 
 def curvature_at(problem: Problem, theta: np.ndarray, bends: Derivatives) -> Curvature:
@@ -73,6 +77,10 @@ class Separate(Curvature):
         super().__init__(problem, theta, bends)
         self.inverses: list[Inverse] = []
         own, quadratic = bends.own, problem.objective.quadratic
+        # Every row that pulls is given some curvature, so that each kind of inverse covers it.
+        own = np.where(
+            (np.abs(own) < FLAT * own.max()) & (bends.gradient != 0), FLAT * own.max(), own
+        )
         shared = quadratic and (problem.l2 == problem.l2[0]).all()
         largest = (LARGEST_EXACT if quadratic else LARGEST) / (1 if shared else len(own)) ** (1 / 3)
         for weights, l2, active in zip(own[: 1 if shared else None], problem.l2, self.active):  # noqa: B905
@@ -91,18 +99,17 @@ class Separate(Curvature):
         return self.pulls * [inverse.reach for inverse in self.inverses]
 
     def moves(self, Z: Any, count: int) -> Moves:
-        if count <= Z.shape[0]:  # Solve for whichever side has fewer rows.
+        if count <= Z.shape[0] // 4:  # A few rows are quicker to solve for than all of Z.
             return super().moves(Z, count)
-        solved = np.vstack(
-            [self._solve(k, dense(Z)).astype(Z.dtype) for k in range(len(self.theta))]
+        pulls, actives = (
+            self.pulls.T.astype(Z.dtype),
+            dict(zip(self.inverses, self.active, strict=True)),
         )
-        solved, pulls = np.ascontiguousarray(solved.T), self.pulls.T.astype(Z.dtype)
+        kernels = {each: each.against(Z if a.all() else Z[:, a]) for each, a in actives.items()}
 
         def moves(rows: np.ndarray) -> np.ndarray:
-            kernel = self.Z[rows].astype(Z.dtype, copy=False) @ solved
-            kernel = kernel.reshape(len(rows), len(self.theta), -1)
-            kernel *= pulls[rows, :, None]
-            return kernel
+            found = [kernel(rows)[:, None] for kernel in kernels.values()]
+            return (found[0] if len(found) == 1 else np.hstack(found)) * pulls[rows, :, None]
 
         return moves
 
@@ -141,50 +148,62 @@ class Coupled(Curvature):
         super().__init__(problem, theta, bends)
         self.columns = np.flatnonzero(self.active.any(axis=0))
         self.used = self.Z if len(self.columns) == theta.shape[1] else self.Z[:, self.columns]
-        active = self.active[:, self.columns].ravel()
-        root = np.zeros((len(active), 0))
-        if active.any():
-            part = inverse_root(self._matrix()[np.ix_(active, active)])
-            root = np.zeros((len(active), part.shape[1]))
-            root[active] = part
-        self.inverse = root @ root.T
+        tame = (self.diagonal <= SINGLE_CONDITION * problem.l2)[:, :-1].all()
+        self.dtype = np.float32 if tame and len(theta) > 2 else np.float64
+        active = np.flatnonzero(self.active[:, self.columns])
+        H = self._matrix(self.diagonal[:, self.columns].mean(axis=0))
+        root, self.inverse = inverse_root(H[np.ix_(active, active)]), np.zeros_like(H, self.dtype)
+        self.inverse[np.ix_(active, active)] = root @ root.T
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
-        return self._widen(self._solve(vectors[..., self.columns]))
+        return self._widen(self._solve(vectors[..., self.columns])).astype(float)
 
     def steps(self, rows: np.ndarray) -> np.ndarray:
         return self._widen(self._steps(rows)[0])
 
     def own_moves(self) -> np.ndarray:
-        parts = slices(self.Z.shape[0], len(self.inverse))
-        return np.hstack([self._steps(part)[1] for part in parts])
+        """Only for rows that pull hard and lie far out, since each costs as much as its step."""
+        own, rough = (
+            np.zeros(self.bends.gradient.shape),
+            row_squares(self.Z, over(self.diagonal.max(axis=0))),
+        )
+        rows = top(rough * np.abs(self.bends.gradient).max(axis=0), SCREENED)
+        own[:, rows] = self._steps(rows)[1]
+        return own
 
     def _steps(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
-        Z, bends = dense(self.used[rows]), self.bends.at(rows)
-        steps = self._solve(bends.gradient.T[:, :, None] * Z[:, None])
-        own = np.einsum("rkd,rd->kr", steps, Z)
-        gain = np.maximum((own * bends.gradient).sum(axis=0), np.finfo(float).tiny)
-        slack = np.maximum(1 - bends.along(own) / gain, np.sqrt(ALONE))
-        return steps / slack[:, None, None], own / slack
+        Z, bends = dense(self.used[rows]).astype(self.dtype, copy=False), self.bends.at(rows)
+        # At unit size, the gradient of a row that is fitted very well does not underflow.
+        size = np.maximum(np.abs(bends.gradient).max(axis=0), np.finfo(float).tiny)
+        pull = bends.gradient / size
+        steps = self._solve(_spread(pull, Z))
+        own = (steps @ Z[:, :, None])[..., 0].T.astype(float)
+        gain = np.maximum((own * pull).sum(axis=0), np.finfo(float).tiny)
+        length = size / np.maximum(1 - bends.along(own) / gain, np.sqrt(ALONE))
+        steps *= length.astype(self.dtype)[:, None, None]
+        return steps, own * length
 
-    def _matrix(self) -> np.ndarray:
+    def _matrix(self, typical: np.ndarray) -> np.ndarray:
         bends, (outputs, width) = self.bends, self.theta[:, self.columns].shape
         assert bends.outer is not None
         H = np.diag(self.problem.l2[:, self.columns].ravel())
-        for part in slices(self.Z.shape[0], len(H)):
-            outer = bends.outer.T[part, :, None] * dense(self.used[part])[:, None]
-            outer = outer.reshape(len(outer), -1)
-            H += bends.sign * (outer.T @ outer)
         each = H.reshape(outputs, width, outputs, width)
-        for k in np.flatnonzero(bends.diagonal.any(axis=1)):
-            each[k, :, k] += gram(self.used, bends.diagonal[k])
-        if bends.sign < 0 and self.active[:, -1].all():
-            # Adding the same to every class's intercept changes nothing. Pin that direction.
-            each[:, -1, :, -1] += bends.own.mean(axis=0).sum()
+        for part in slices(self.Z.shape[0], len(H) // 32):
+            Z = dense(self.used[part]).astype(self.dtype, copy=False)
+            outer = _spread(bends.outer[:, part], Z).reshape(len(Z), -1)
+            H += bends.sign * (outer.T @ outer)
+        if bends.sign < 0:
+            # Classes: each row of the curvature sums to zero, which gives the diagonal blocks.
+            # Adding the same to every class changes nothing, so those directions are pinned.
+            blocks = each.sum(axis=2) - [np.diag(l2) for l2 in self.problem.l2[:, self.columns]]
+            each[np.arange(outputs), :, np.arange(outputs)] -= blocks
+            unkinked = (self.problem.l1[0] == 0)[self.columns]
+            each += np.diag(typical * unkinked)[:, None]
         return H
 
     def _solve(self, vectors: np.ndarray) -> np.ndarray:
-        return (vectors.reshape(len(vectors), -1) @ self.inverse).reshape(vectors.shape)
+        flat = vectors.reshape(len(vectors), len(self.inverse)).astype(self.dtype, copy=False)
+        return (flat @ self.inverse).reshape(vectors.shape)
 
     def _widen(self, vectors: np.ndarray) -> np.ndarray:
         if self.used is self.Z:
@@ -192,3 +211,9 @@ class Coupled(Curvature):
         wide = np.zeros((len(vectors), *self.theta.shape))
         wide[..., self.columns] = vectors
         return wide
+
+
+def _spread(values: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    """(rows, outputs, columns): each row of Z times each of its (outputs, rows) values."""
+    values = np.where(np.abs(values) < NEGLIGIBLE, 0, values).T.astype(Z.dtype, order="C")
+    return np.einsum("rk,rd->rkd", values, Z)

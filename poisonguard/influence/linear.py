@@ -7,17 +7,16 @@ import numpy as np
 from poisonguard.influence import losses, probing
 from poisonguard.influence.curvature import Curvature, Moves
 from poisonguard.influence.engine import Changes, Engine, Fit
-from poisonguard.influence.matrices import backward, column_squares, forward, row_squares
+from poisonguard.influence.linear_scores import linear_scores
+from poisonguard.influence.matrices import backward, forward, over
 from poisonguard.influence.objectives import objective_of
 from poisonguard.influence.optimum import optimum
-from poisonguard.influence.probing import TOP_PROBES, TOP_ROWS, blocks, top, weighted_sample
+from poisonguard.influence.probing import TOP_PROBES, TOP_ROWS, blocks, top
 from poisonguard.influence.problem import minimise, set_out
 
 SOLVE_CELLS = 2**18  # Rows solved in full, times all raw scores: about 20 ms.
 LONG_STEP = 0.25  # Below this move in its own raw score, a row's Newton step errs by about 1%.
-EXACT_PAIRS = 25_000**2  # Least squares takes every pair of rows up to here: about a second.
-FULL_CELLS = 2**21  # Changes worked out through the link itself, not its slope: about 30 ms.
-BATCH_CELLS = 2**23  # Numbers in the largest array of a batch of solves.
+BATCH_CELLS = 2**22  # Numbers in the largest array of a batch of solves.
 
 
 def build(fit: Fit) -> Engine | None:
@@ -41,30 +40,15 @@ class Newton:
         self.gain = 1.0 if curvature.exact else self._gain()
 
     def changes(self, X: Any) -> Changes:
-        return self._changes(self._design(X), len(self.fit.data))
+        return self.changes_at(self._design(X), len(self.fit.data))
 
     def scores(self, X: Any) -> np.ndarray:
-        """All rows through the link's slope, then the highest through the link itself."""
-        Z, rows = self._design(X), np.arange(len(self.fit.data))
-        size = Z.shape[0] * len(self.theta)
-        if self.exact and len(rows) * size <= EXACT_PAIRS:
-            return self._linearised(Z, np.full(Z.shape[0], 1 / Z.shape[0]))
-        scores, importance = np.zeros(len(rows)), self._importance(Z)
-        if len(rows) * size > FULL_CELLS:
-            count = probing.count_probes(len(rows) * len(self.theta))
-            probes, weights = weighted_sample(importance, max(count, 256 // len(self.theta)))
-            scores = self._linearised(Z[probes].astype(np.float32), weights)
-            rows = np.union1d(top(scores, max(TOP_ROWS, FULL_CELLS // size)), self.solved_rows)
-        probes, weights = weighted_sample(importance, max(TOP_PROBES, FULL_CELLS // len(scores)))
-        changes = self._changes(Z[probes], len(rows))
-        for block in blocks(rows, len(probes) * len(self.theta)):
-            scores[block] = self.fit.distance(changes(block)) @ weights
-        return scores
+        return linear_scores(self, self._design(X))
 
     def _design(self, X: Any) -> Any:
         return self.problem.Z if X is self.fit.data.X else self.problem.design(X)
 
-    def _moves(self, Z: Any, count: int) -> Moves:
+    def moves(self, Z: Any, count: int) -> Moves:
         newton, solved = self.curvature.moves(Z, count), forward(self.solved_steps, Z)
         drift = None if self.drift is None else forward(self.drift, Z).astype(Z.dtype)
         slots = np.full(len(self.fit.data), -1)
@@ -83,37 +67,10 @@ class Newton:
 
         return moves
 
-    def _changes(self, Z: Any, count: int) -> Changes:
-        raw, moves, predict = forward(self.theta, Z), self._moves(Z, count), self.link.predict
+    def changes_at(self, Z: Any, count: int) -> Changes:
+        raw, moves, predict = forward(self.theta, Z), self.moves(Z, count), self.link.predict
         base = predict(raw)
         return lambda rows: (base - predict(raw + moves(rows))).swapaxes(1, 2)
-
-    def _linearised(self, Z: Any, weights: np.ndarray) -> np.ndarray:
-        """Each row's weighted sum of shifts, to first order in the link, in Z's own precision."""
-        rows, scores = np.arange(len(self.fit.data)), np.zeros(len(self.fit.data))
-        for part in blocks(np.arange(len(weights)), self.theta.size, 4 * BATCH_CELLS):
-            moves, raw = self._moves(Z[part], len(rows)), forward(self.theta, Z[part])
-            slope, share = self.link.slope(raw.astype(Z.dtype)), weights[part]
-            share = (share * self._steepness(raw) if len(raw) == 1 else share).astype(Z.dtype)
-            for block in probing.shown(rows, min(raw.size, 4096), self.fit):
-                moved = moves(block)
-                if len(raw) == 1:
-                    scores[block] += np.abs(moved, out=moved)[:, 0] @ share
-                else:
-                    scores[block] += self.fit.distance(slope(moved).swapaxes(1, 2)) @ share
-        return scores
-
-    def _steepness(self, raw: np.ndarray) -> np.ndarray:
-        """The shift in each prediction for a unit move in its largest raw score."""
-        unit = (raw == raw.max(axis=0)) if self.link is losses.SOFTMAX else np.ones_like(raw)
-        return self.fit.distance(self.link.slope(raw)(unit).T)
-
-    def _importance(self, Z: Any) -> np.ndarray:
-        """A prediction moves more where the link is steep, and where its row is far out."""
-        squares = column_squares(Z, np.ones(Z.shape[0]))
-        farness = np.sqrt(row_squares(Z, 1 / np.where(squares > 0, squares, 1)))
-        steepness = self._steepness(forward(self.theta, Z))
-        return farness * (steepness + steepness.mean() / 100 + np.finfo(np.float32).tiny)
 
     def _drift(self) -> np.ndarray | None:
         """(classes, outputs, columns): the move from reweighting the rest, per count that goes."""
@@ -127,7 +84,7 @@ class Newton:
         members = (weighting.codes == code for code in classes)
         sums = np.stack([backward(pulls[:, rows], problem.Z[rows]) for rows in members])
         gradients = (change.swapaxes(0, 1) @ sums.swapaxes(0, 1)).swapaxes(0, 1)
-        return -self.curvature.solve(gradients) / np.where(typical > 0, typical, 1)[:, None, None]
+        return -self.curvature.solve(gradients) * over(typical)[:, None, None]
 
     def _doubtful(self) -> np.ndarray:
         """The rows to solve in full: as many as are cheap, and those with long steps."""
@@ -142,9 +99,11 @@ class Newton:
             length /= max(np.median(np.abs(residuals)), np.finfo(np.float32).tiny)
         size = np.abs((own * bends.gradient).sum(axis=0))
         doubtful = (length > LONG_STEP) | (not self.curvature.exact)
-        rows = np.union1d(top(size, most), top(size * doubtful, TOP_ROWS))
+        rows = np.union1d(
+            top(size, most if most >= TOP_ROWS else 0), top(size * doubtful, TOP_ROWS)
+        )
         if weighting.varies:  # A row that is much of its class changes the others' weights a lot.
-            share = weighting.counts / np.maximum(weighting.totals, 1e-300)[weighting.codes]
+            share = weighting.counts * over(weighting.totals)[weighting.codes]
             rows = np.union1d(rows, top(share * (share > 0.05), TOP_ROWS))
         return rows
 
@@ -154,8 +113,9 @@ class Newton:
         if len(rows):
             left = problem.gradient(self.theta, self.curvature.bends.gradient)
         tolerance = 1e-9 if problem.objective.quadratic else 5e-3
+        tolerance = tolerance if self.curvature.exact else 5e-2
         width = len(self.theta) * max(problem.Z.shape)
-        for block in blocks(rows, width, BATCH_CELLS // 2):
+        for block in blocks(rows, width, BATCH_CELLS):
             weights, precondition = self.weighting.without(block), self.curvature.precondition
             minima = minimise(problem, self.theta, weights, precondition, tolerance, 50, left)
             steps.append(minima - self.theta)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
-LARGEST_EXPONENT = 300.0  # Its exponential can still be squared in a float64.
+LARGEST_EXPONENT = 80.0  # Its exponential still fits in a float32.
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def squared(f: np.ndarray, y: np.ndarray) -> Derivatives:
 
 def logistic(f: np.ndarray, y: np.ndarray) -> Derivatives:
     """log(1 + exp f) − y f"""
-    p = expit(f)
+    p = _expit(f)
     return Derivatives(p - y, p * (1 - p))
 
 
@@ -102,6 +102,11 @@ def _exp(f: np.ndarray) -> np.ndarray:
     return np.exp(np.minimum(f, LARGEST_EXPONENT))
 
 
+def _expit(f: np.ndarray) -> np.ndarray:
+    """Several times faster than scipy's, which is not vectorised."""
+    return 1 / (1 + _exp(-f))
+
+
 def _same(f: np.ndarray) -> np.ndarray:
     return f
 
@@ -111,7 +116,7 @@ def _first(f: np.ndarray) -> np.ndarray:
 
 
 def _both_classes(f: np.ndarray) -> np.ndarray:
-    p = expit(f)
+    p = _expit(f)
     return np.concatenate([1 - p, p], axis=-2)
 
 
@@ -123,5 +128,5 @@ def _softmax_slope(f: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 IDENTITY = Link(_same, lambda f: _same)
 FIRST = Link(_first, lambda f: _first)
 LOG = Link(_exp, lambda f: lambda step: _exp(f) * step)
-LOGIT = Link(_both_classes, lambda f: lambda step: expit(f) * expit(-f) * step * [[-1], [1]])
+LOGIT = Link(_both_classes, lambda f: lambda step: _expit(f) * _expit(-f) * step * [[-1], [1]])
 SOFTMAX = Link(lambda f: softmax(f, axis=-2), _softmax_slope)

@@ -55,6 +55,11 @@ def column_squares(Z: Any, weights: np.ndarray) -> np.ndarray:
     return np.sum([weights[..., part] @ np.square(Z[part]) for part in slices(*Z.shape)], axis=0)
 
 
+def over(values: np.ndarray) -> np.ndarray:
+    """1 / values where they are positive, and 0 elsewhere."""
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
+
+
 def slices(rows: int, width: int) -> Iterator[slice]:
     """Runs of rows that stay in cache, yet are long enough to multiply at full speed."""
     step = max(256, BLOCK_CELLS // 4 // max(1, width))

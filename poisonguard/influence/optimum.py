@@ -34,7 +34,8 @@ def optimum(problem: Problem, fitted: np.ndarray) -> tuple[Curvature, str] | Non
         return None
     note = "" if gap <= MATCH else f", at the minimum (the fit stopped {gap:.0%} short of it)"
     same_set = not problem.has_l1 or ((theta == 0) == (fitted == 0)).all()
-    same_bend = np.abs(after.own - before.own).mean() <= STILL * before.own.mean()
+    still = STILL if curvature.exact else 10 * STILL
+    same_bend = np.abs(after.own - before.own).mean() <= still * before.own.mean()
     if same_set and same_bend:
         curvature.theta, curvature.bends = theta, after
         return curvature, note
@@ -53,7 +54,7 @@ def _gap(problem: Problem, raw: np.ndarray, polished: np.ndarray) -> float:
 def _stopped_by_its_own_rule(
     problem: Problem, fitted: np.ndarray, bends: losses.Derivatives
 ) -> bool:
-    """With many rows and rare columns, a converged classifier is still some way from the minimum."""
+    """With many rows and rare columns, a converged fit is still some way from the minimum."""
     if problem.objective.link not in (losses.LOGIT, losses.SOFTMAX) or not problem.l2.any():
         return False
     gradient = problem.gradient(fitted, bends.gradient)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from poisonguard.errors import RefitError
 from poisonguard.influence.engine import Changes, Engine, Fit
-from poisonguard.influence.refits import Refitter
+from poisonguard.influence.refitter import Refitter
 from poisonguard.influence.registry import comes_from
 
 SCALE_MATTERS = ("sklearn.linear_model", "sklearn.svm", "sklearn.neighbors", "sklearn.kernel_ridge")
@@ -59,7 +59,7 @@ class Rescaled:
 
     @cached_property
     def _refitter(self) -> Refitter:
-        return Refitter(self.fit)
+        return Refitter(self.fit, len(self.rows))
 
     def _refitted(self, X: Any) -> dict[int, np.ndarray]:
         refitted = {}

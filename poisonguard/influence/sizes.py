@@ -26,7 +26,7 @@ def check_size(estimator: Any, X: Any, y: Any) -> None:
     if rows > most:
         raise InputError(
             f"{type(last).__name__} is a kernel model, and {rows:,} rows are over its limit of "
-            f"{most:,}. Use fewer rows, or sklearn.kernel_approximation.Nystroem and a linear model."
+            f"{most:,}. Use fewer rows, or scikit-learn's Nystroem step and a linear model."
         )
     if not is_classifier(estimator) or np.ndim(y) != 1:
         return

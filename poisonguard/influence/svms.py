@@ -11,7 +11,7 @@ from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
 from poisonguard.influence.duals import Dual, Kernel, Removals, recovered, removals
 from poisonguard.influence.engine import Changes, Engine, Fit
-from poisonguard.influence.matrices import dense, numeric
+from poisonguard.influence.matrices import dense, numeric, over
 from poisonguard.influence.objectives import bias_column, indicators, parameters_of, targets
 from poisonguard.influence.optimum import MATCH
 from poisonguard.influence.probing import mean_shift
@@ -35,13 +35,12 @@ class Machine:
 
 def build(fit: Fit) -> Engine | None:
     model = fit.model
-    if type(model) in (SVC, SVR) and model.kernel != "sigmoid" and fit.output != "probability":
-        read = _libsvm
-    elif type(model) is LinearSVC and (model.loss, model.multi_class) == ("hinge", "ovr"):
-        read = _liblinear
-    elif type(model) is LinearSVR and model.loss == "epsilon_insensitive":
-        read = _liblinear
+    if type(model) in (SVC, SVR):
+        read, known = _libsvm, model.kernel != "sigmoid" and fit.output != "probability"
     else:
+        read, known = _liblinear, type(model) in (LinearSVC, LinearSVR)
+        known = known and model.loss in ("hinge", "epsilon_insensitive")
+    if not known or getattr(model, "multi_class", "ovr") != "ovr":
         return None
     X, weighting = numeric(fit.data.X).astype(float, copy=False), _weighting(fit)
     solved = []
@@ -147,7 +146,7 @@ def _growth(weighting: Weighting, machine: Machine, index: int) -> np.ndarray:
         return np.zeros((len(rows), 0))
     before = weighting.factors(weighting.totals)
     after = weighting.factors_less(weighting.codes[rows], weighting.counts[rows])
-    return (after / np.where(before > 0, before, 1) - 1)[:, index % len(before)]
+    return (after * over(before) - 1)[:, index % len(before)]
 
 
 def _near_rows(machine: Machine) -> np.ndarray | None:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from poisonguard.influence.engine import Fit
+from poisonguard.influence.matrices import over
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ def summed(fit: Fit) -> Weighting:
 
 def averaged(fit: Fit) -> Weighting:
     """The loss is a mean, so each row that goes gives the others more say against the penalty."""
-    return Weighting(fit.weights, _one_class(fit), fit.weights, lambda t: _over(t)[..., None], True)
+    return Weighting(fit.weights, _one_class(fit), fit.weights, lambda t: over(t)[..., None], True)
 
 
 def by_class(fit: Fit, *, count_weights: bool, own_output: bool = False) -> Weighting:
@@ -70,7 +71,7 @@ def by_class(fit: Fit, *, count_weights: bool, own_output: bool = False) -> Weig
     def factors(totals: np.ndarray) -> np.ndarray:
         if given == "balanced":
             present = (totals > 0).sum(axis=-1, keepdims=True)
-            each = totals.sum(axis=-1, keepdims=True) / present * _over(totals)
+            each = totals.sum(axis=-1, keepdims=True) / present * over(totals)
         else:
             each = np.ones_like(totals) * [given.get(label, 1.0) for label in classes]
         each = each[..., None, :]
@@ -83,7 +84,3 @@ def by_class(fit: Fit, *, count_weights: bool, own_output: bool = False) -> Weig
 
 def _one_class(fit: Fit) -> np.ndarray:
     return np.zeros(len(fit.data), dtype=np.int8)
-
-
-def _over(totals: np.ndarray) -> np.ndarray:
-    return np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
