@@ -109,6 +109,14 @@ def test_a_set_is_described_by_its_source_and_a_random_set_is_not(patients, rng)
     assert describe(data, np.arange(40)) == "No simple rule picks out these rows."
 
 
+def test_a_few_rows_of_a_wide_table_get_no_rule_by_chance(rng):
+    X = rng.normal(size=(2000, 100))
+    X[:2, 57] += 50
+    data = Dataset.of(X, np.zeros(2000))
+    assert describe(data, np.arange(2)).startswith("x57 > ")
+    assert describe(data, np.arange(10, 13)) == "No simple rule picks out these rows."
+
+
 def test_odd_cells_do_not_stop_a_description(rng):
     X = pd.DataFrame({"list": [[1], [2]] * 50, "none": None, "same": 1, "flag": [True, False] * 50})
     X["huge"] = np.where(np.arange(100) < 10, np.inf, rng.normal(size=100) * 1e300)

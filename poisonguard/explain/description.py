@@ -12,6 +12,7 @@ from poisonguard.findings import count_rows
 NO_DESCRIPTION = "No simple rule picks out these rows."
 OUTLIERS = 0.05  # The share of a set that each condition may leave out.
 WORTHWHILE = 0.8  # A further condition must drop a fifth of the other rows that still match.
+FALSE_ALARMS = 0.01  # The chance that a condition is offered for rows picked at random.
 MOST_CONDITIONS = 4  # A trigger in three columns, and its answer.
 MOST_FEATURES = 40  # Tried in full; ten for each condition.
 SAMPLE = 5000  # Rows on which a condition is chosen; it is then counted on all of them.
@@ -23,6 +24,7 @@ def describe(data: Dataset, rows: np.ndarray) -> str:
     table, rng = Table.of(data.features, labels, data.provenance), np.random.default_rng(0)
     inside, others = rows, np.delete(np.arange(len(data)), rows)
     features = table.features(some(rows, 1000, rng))
+    tried = 2 * len(features)  # Each from above and from below.
     if len(features) > MOST_FEATURES and len(others):
         features = _narrowest(table, features, some(rows, 1000, rng), some(others, 1000, rng))
     path: list[Condition] = []
@@ -36,8 +38,12 @@ def describe(data: Dataset, rows: np.ndarray) -> str:
         left, best = min(options, key=lambda option: option[0], default=(1.0, None))
         if best is None or left > WORTHWHILE:
             break
+        matching = others[meeting(table, best, others)]
+        # Among many columns, some condition fits a few rows by chance.
+        if tried * left ** len(members) > FALSE_ALARMS and (path or len(matching)):
+            break
         path.append(best)
-        inside, others = (each[meeting(table, best, each)] for each in (inside, others))
+        inside, others = inside[meeting(table, best, inside)], matching
     if not path or len(others) > len(inside):
         return NO_DESCRIPTION
     matched = f"{len(inside):,} of these {count_rows(len(rows))}"
