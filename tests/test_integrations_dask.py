@@ -4,11 +4,13 @@ import os
 import signal
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from poisonguard import PoisonGuard
+from poisonguard.progress import parallel
 
 pytest.importorskip("distributed")
 
@@ -66,9 +68,25 @@ def alone(tmp_path_factory):
 
 @pytest.mark.parametrize("kill", [False, True])
 def test_two_workers_find_what_one_process_finds(client, alone, kill, tmp_path):
+    client.wait_for_workers(2)
     workers, log = list(client.run(os.getpid).values()), str(tmp_path / "log")
     guard = PoisonGuard(Witness(log, workers[0] if kill else None), random_state=0)
     assert outcome(fit_on_cluster(client, guard, X, y, provenance=SOURCES)) == alone
     assert len(workers) == 2
     assert min(map(fitters(log).count, workers)) >= FATAL_FIT
     assert (workers[0] in client.run(os.getpid).values()) != kill
+
+
+def test_large_items_survive_a_killed_worker(client, tmp_path):
+    caller, killed = os.getpid(), tmp_path / "killed"
+
+    def first(rows):
+        if rows[0] == 20 and os.getpid() != caller and not killed.exists():
+            killed.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return rows[0]
+
+    with joblib.parallel_config(backend="dask", client=client, n_jobs=-1):
+        results = parallel(first, [np.full(500, item) for item in range(80)], "Testing")
+    assert results == list(range(80))
+    assert killed.exists()
