@@ -31,6 +31,7 @@ from poisonguard.tracking.runs import start_run
 
 COMMAND = [str(Path(sys.executable).with_name("poisonguard"))]
 SCAN = [*COMMAND, "scan", "table.csv", "--target", "y", "--json"]
+WARM_UP_ROWS = 300  # A first pass creates the store and loads the libraries.
 ENOUGH_SECONDS, REPEATS = 2, 3  # A quick step is repeated, and its best time counts.
 
 Step = tuple[str, Callable[[], object]]
@@ -51,6 +52,10 @@ def generated(rows: int) -> pd.DataFrame:
         id=np.arange(rows),
         y=np.where(yes, "yes", "no"),
     )
+
+
+def save(table: pd.DataFrame) -> None:
+    csv.write_csv(pa.table(table), "table.csv", csv.WriteOptions(quoting_style="none"))
 
 
 def command(*arguments: str) -> Callable[[], None]:
@@ -118,11 +123,11 @@ def main() -> None:
         del os.environ[name]
     results: dict[str, list[str]] = {}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        with start_run(None, "create the store"):
-            pass
+        save(generated(WARM_UP_ROWS))
+        for _, step in python_steps():
+            step()
         for rows in arguments.rows:
-            unquoted = csv.WriteOptions(quoting_style="none")
-            csv.write_csv(pa.table(generated(rows)), "table.csv", unquoted)
+            save(generated(rows))
             for group in [arguments.only] if arguments.only else groups:
                 for name, step in groups[group]():
                     results.setdefault(name, []).append(f"{seconds(step):.3g}")
