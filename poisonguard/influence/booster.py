@@ -10,6 +10,7 @@ from scipy.special import logit
 
 from poisonguard.influence import losses
 from poisonguard.influence.engine import Fit
+from poisonguard.influence.estimates import targets
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class Booster:
 
     @cached_property
     def _targets(self) -> np.ndarray:
-        return targets(self.fit)
+        return targets(self.fit, len(self.start))
 
     def _stack(self, applied: Iterable[np.ndarray]) -> np.ndarray:
         compact = np.min_scalar_type(max(map(len, self.trees)))
@@ -131,16 +132,7 @@ class Booster:
         return np.array([[np.zeros_like(trees[0]), *trees[k::outputs]] for k in range(outputs)])
 
 
-def targets(fit: Fit) -> np.ndarray:
-    """(outputs, rows) answers as numbers. Two classes make one output."""
-    y = fit.data.y
-    if fit.output == "target":
-        return y.reshape(len(y), -1).T.astype(float)
-    classes = fit.model.classes_
-    return (y == classes[len(classes) == 2 :, None]).astype(float)
-
-
-def best_constant(fit: Fit, objective: Objective, weights: np.ndarray) -> np.ndarray:
+def best_constant(fit: Fit, objective: Objective, outputs: int, weights: np.ndarray) -> np.ndarray:
     """The raw scores that fit best before any tree."""
-    mean, tiny = np.average(targets(fit), axis=1, weights=weights), np.finfo(float).eps
+    mean, tiny = np.average(targets(fit, outputs), axis=1, weights=weights), np.finfo(float).eps
     return objective.unlink(mean if fit.output == "target" else mean.clip(tiny, 1 - tiny))

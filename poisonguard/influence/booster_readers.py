@@ -40,12 +40,12 @@ ROUNDING = 16 * np.finfo(float).eps  # Bounds the error of adding a leaf value a
 
 def hist_gradient_boosting(fit: Fit) -> Booster | None:
     """It has no `apply`, so a leaf is known by its value: the step between two stages."""
-    model = fit.model
-    loss = _loss(model.loss, model.n_trees_per_iteration_)
+    model, outputs = fit.model, fit.model.n_trees_per_iteration_
+    loss = _loss(model.loss, outputs)
     if loss is None or model.monotonic_cst is not None:
         return None
     weights = _class_weighted(fit)
-    start = best_constant(fit, loss, weights)
+    start = best_constant(fit, loss, outputs, weights)
     if loss is SOFTMAX:
         start -= start.mean()
 
@@ -112,7 +112,7 @@ def lightgbm(fit: Fit) -> Booster | None:
     if loss is None or given["boosting"] != "gbdt" or any(given.get("monotone_constraints", ())):
         return None
     weights = _class_weighted(fit)
-    start = best_constant(fit, loss, weights) * given["boost_from_average"]
+    start = best_constant(fit, loss, outputs, weights) * given["boost_from_average"]
     trees = [np.array(line.split(), float) for line in re.findall(r"(?m)^leaf_value=(.*)", text)]
     for k in range(outputs):
         trees[k] -= start[k]  # The first trees carry the starting value.
@@ -200,7 +200,7 @@ def _class_weighted(fit: Fit) -> np.ndarray:
 
 def _nearest(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
     compact = np.min_scalar_type(len(values))
-    return (steps > (values[1:, None] + values[:-1, None]) / 2).sum(axis=0, dtype=compact)
+    return np.searchsorted((values[1:] + values[:-1]) / 2, steps).astype(compact)
 
 
 def _in_blocks(apply: Callable[[Any], np.ndarray], trees: list[np.ndarray], X: Any) -> np.ndarray:

@@ -2,42 +2,33 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from poisonguard.containers import take
 from poisonguard.influence.booster import Booster
 from poisonguard.influence.booster_readers import read
 from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.estimates import CHECKED_ROWS, corrected_bound, draw_probes, predicts
 from poisonguard.influence.leaf_refit import Chain, replay
-from poisonguard.influence.leaf_sampling import corrected_bound
-from poisonguard.influence.probing import shown, top, weighted_sample
-from poisonguard.predictions import predictions
+from poisonguard.influence.probing import TOP_ROWS, blocks, shown, top
 
 EXACT_WORK = 2**27  # Points × rows × trees that take about a tenth of a second.
 PROBES = 96  # Twice as many raise the rank correlation with the full mean by less than 0.01.
-REDONE = 32  # The highest rows are measured again on every point. These hold the true top 20.
-EVEN_SHARE = 0.1  # Of the probes, drawn without regard to importance. It bounds their weights.
+TOP_PROBES = 2**16  # For the highest rows. Far more than elsewhere, as leaves can be small.
 SENSITIVITY_CELLS = 2**26  # A quarter of a gigabyte.
-CHECKED_ROWS = 32
 
 
 def build(fit: Fit) -> Engine | None:
     booster = read(fit)
-    if booster is None or not _predicts_alike(booster):
+    if booster is None:
+        return None
+    raw = booster.raw(booster.training_leaves[..., :CHECKED_ROWS])
+    if not predicts(fit, booster.objective.link(raw), within=1e-4):  # XGBoost adds in float32.
         return None
     chains = replay(booster)
     return None if chains is None else Boosting(booster, chains)
-
-
-def _predicts_alike(booster: Booster) -> bool:
-    """Whether the leaves add up to the model's predictions, as far as float32 goes."""
-    rows = np.arange(min(CHECKED_ROWS, len(booster.fit.data)))
-    given = predictions(booster.fit.model, take(booster.fit.data.X, rows)).T
-    rebuilt = booster.objective.link(booster.raw(booster.training_leaves[..., rows]))
-    tolerance = 1e-4 * np.abs(given).max()
-    return given.shape == rebuilt.shape and np.allclose(given, rebuilt, rtol=0, atol=tolerance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,54 +44,51 @@ class Boosting:
         leaves, n = self.booster.leaves(X), len(self.booster.fit.data)
         points = leaves.shape[2]
         evenly = np.full(points, 1 / points)
-        if points <= PROBES + REDONE or leaves.size * n <= EXACT_WORK:
-            return self._weighted_shift(leaves, evenly, np.arange(n))
+        if points <= PROBES + TOP_ROWS or leaves.size * n <= EXACT_WORK:
+            return self._weighted_shift(leaves, evenly)
         slope = self.booster.slope(self.booster.raw(leaves))
         importance = sum(
             slope[k] * np.bincount(own, np.abs(push), size)[leaf]
             for k, own, push, leaf, size in self._trees(leaves)
         )
-        probes, weights = weighted_sample(
-            importance + EVEN_SHARE * (np.mean(importance) or 1), PROBES
-        )
+        probes, weights = draw_probes(np.asarray(importance), PROBES)
         scores = corrected_bound(
             self._bound(leaves, slope * evenly),
             self._bound(leaves[..., probes], slope[:, probes] * weights),
-            self._weighted_shift(leaves[..., probes], weights, np.arange(n)),
+            self._weighted_shift(leaves[..., probes], weights),
         )
-        if len(highest := top(scores, REDONE)):
-            scores[highest] = self._weighted_shift(leaves, evenly, highest)
+        if len(highest := top(scores, TOP_ROWS)):
+            probes, weights = draw_probes(np.asarray(importance), TOP_PROBES)
+            changes = self._changes(leaves[..., probes])(highest)
+            scores[highest] = self.booster.fit.distance(changes) @ weights
         return scores
 
-    def _weighted_shift(
-        self, leaves: np.ndarray, weights: np.ndarray, rows: np.ndarray
-    ) -> np.ndarray:
-        fit, changes = self.booster.fit, self._changes(leaves, len(rows))
-        parts = shown(rows, len(leaves) * len(weights), fit) if len(rows) > REDONE else [rows]
-        return np.concatenate([fit.distance(changes(part)) @ weights for part in parts])
+    def _weighted_shift(self, leaves: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        fit, all_leaves = self.booster.fit, sum(int(chain.starts[-1]) for chain in self.chains)
+        total = np.zeros(len(fit.data))
+        for part in blocks(np.arange(len(weights)), all_leaves, SENSITIVITY_CELLS):
+            changes = self._changes(leaves[..., part], asked=len(total))
+            for rows in shown(np.arange(len(total)), len(leaves) * len(part), fit):
+                total[rows] += fit.distance(changes(rows)) @ weights[part]
+        return total
 
-    def _changes(self, leaves: np.ndarray, expected: int = 0) -> Changes:
+    def _changes(self, leaves: np.ndarray, asked: int = 0) -> Changes:
         """One pass through the trees serves one row and all points, or one point and all rows.
 
-        Passes go by row until more rows have been asked for than there are points.
+        Passes go by row until as many rows have been asked for as there are points.
         """
-        raw, points = self.booster.raw(leaves), leaves.shape[2]
-        base, asked = self.booster.objective.link(raw), expected
-        affordable = points * sum(int(c.starts[-1]) for c in self.chains) <= SENSITIVITY_CELLS
-        sensitivities: list[np.ndarray] = []
+        raw, link = self.booster.raw(leaves), self.booster.objective.link
+        base = link(raw)
+        by_point = cache(lambda: list(map(Chain.sensitivity, self.chains, leaves)))
 
         def changes(rows: np.ndarray) -> np.ndarray:
             nonlocal asked
-            if affordable and not sensitivities and max(asked, len(rows)) >= points:
-                sensitivities.extend(map(Chain.sensitivity, self.chains, leaves))
             asked += len(rows)
-            if sensitivities:
-                moves = [
-                    c.pushes(rows) @ s for c, s in zip(self.chains, sensitivities, strict=True)
-                ]
+            if asked >= leaves.shape[2]:
+                moves = [c.pushes(rows) @ s for c, s in zip(self.chains, by_point(), strict=True)]
             else:
                 moves = [c.moves(rows, at) for c, at in zip(self.chains, leaves, strict=True)]
-            return (base - self.booster.objective.link(raw - np.stack(moves, 1))).swapaxes(1, 2)
+            return (base - link(raw - np.stack(moves, axis=1))).swapaxes(1, 2)
 
         return changes
 

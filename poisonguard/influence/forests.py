@@ -18,7 +18,7 @@ from sklearn.utils.class_weight import compute_class_weight, compute_sample_weig
 
 from poisonguard.containers import n_rows
 from poisonguard.influence.engine import Changes, Engine, Fit
-from poisonguard.influence.leaf_sampling import corrected_bound
+from poisonguard.influence.estimates import corrected_bound
 from poisonguard.influence.probing import blocks, shown
 from poisonguard.progress import track
 
@@ -36,7 +36,7 @@ FORESTS = (
 )
 BRANCH_ROWS = 20  # The largest small branch. Against real refits, 8 to 64 do about as well.
 EXACT_WORK = 2**24  # Meetings of a row and a point in a cell that take a fraction of a second.
-PROBES_PER_CELL = 32  # See the sampling figures in docs/influence-trees-networks.md.
+PROBES_PER_CELL = 32  # In the typical row's cell. The median score is then within 1%.
 PRODUCT_CELLS = 2**22  # Numbers in one block of a sparse product.
 
 

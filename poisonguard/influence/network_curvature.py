@@ -14,9 +14,10 @@ from scipy import linalg
 
 from poisonguard.containers import take
 from poisonguard.influence.engine import Fit
+from poisonguard.influence.estimates import draw_probes
 from poisonguard.influence.losses import Derivatives
 from poisonguard.influence.network import Array, Block, Layout, Network
-from poisonguard.influence.probing import blocks, shown, weighted_sample
+from poisonguard.influence.probing import blocks, shown
 
 DENSE_WORK = 3e10  # Rows × outputs × dense directions², about a quarter of a second's work.
 DENSE_DIRECTIONS = (256, 1536)  # Against retraining, 200 did nearly as well as 800.
@@ -125,11 +126,8 @@ def count_weights(network: Network) -> int:
 
 def row_width(network: Network, loss: Derivatives) -> int:
     """How many numbers one row's Jacobian takes."""
-    shapes = [layout.values.shape for layout in network.layouts]
-    dense = _count_dense(network, loss)
-    return sum(len(loss.gradient) * units + inputs for units, inputs in shapes) + dense * len(
-        loss.gradient
-    )
+    units, inputs = np.sum([layout.values.shape for layout in network.layouts], axis=0)
+    return int(len(loss.gradient) * (units + _count_dense(network, loss)) + inputs)
 
 
 def _count_dense(network: Network, loss: Derivatives) -> int:
@@ -157,7 +155,7 @@ def _directions(network: Network, fit: Fit, loss: Derivatives, weights: np.ndarr
         every = [np.nonzero(np.ones_like(layout.values)) for layout in layouts]
         return Directions(network, [Basis(layout.axes) for layout in layouts], every)
     curvature = loss.own.sum(axis=0) * weights
-    rows, shares = weighted_sample(curvature + 1e-3 * (curvature.mean() or 1), BASIS_ROWS)
+    rows, shares = draw_probes(curvature, BASIS_ROWS)
 
     def sample() -> Iterator[list[Block]]:
         for part in blocks(np.arange(len(rows)), row_width(network, loss), JACOBIAN_CELLS):

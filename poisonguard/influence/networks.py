@@ -4,15 +4,18 @@ Removing a row moves the weights by one Newton step on the loss without it. The 
 leverage factor, and its effect on the raw outputs goes through the link unlinearised.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from poisonguard.containers import n_rows, take
 from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.estimates import CHECKED_ROWS, draw_probes, predicts, targets
 from poisonguard.influence.losses import Derivatives
-from poisonguard.influence.network import Array, Block, Head, Network
+from poisonguard.influence.network import REGRESSION, Array, Block, Head, Network
 from poisonguard.influence.network_curvature import (
     JACOBIAN_CELLS,
     Inverse,
@@ -27,30 +30,23 @@ from poisonguard.influence.probing import (
     count_probes,
     shown,
     top,
-    weighted_sample,
 )
-from poisonguard.predictions import predictions
 
 EXACT_WORK = 2**33  # Points × rows × weights that take about a fifth of a second.
 TOP_PROBES = 2048  # Drawn by importance, these put a mean within about 2%.
-EVEN_SHARE = 0.1  # Of the probes, drawn without regard to importance. It bounds their weights.
 POINT_CELLS = 2**25  # Numbers in the Jacobians of the points that are held at once.
 MOST_LEVERAGE = 0.9  # Past it a step would leave the region where a network is near linear.
-CHECKED_ROWS = 32
 
 
-def network_engine(
-    fit: Fit, network: Network, head: Head, targets: np.ndarray, weights: np.ndarray
-) -> Engine | None:
+def network_engine(fit: Fit, network: Network, head: Head, weights: np.ndarray) -> Engine | None:
     """None unless the network and the head give the model's own predictions."""
     raw = network.raw(fit.data.X).T
-    rows = np.arange(min(CHECKED_ROWS, len(fit.data)))
-    given, rebuilt = predictions(fit.model, take(fit.data.X, rows)).T, head.link(raw[:, rows])
-    if given.shape != rebuilt.shape or raw.shape != targets.shape or not np.isfinite(raw).all():
+    answers = targets(fit, len(raw))
+    if raw.shape != answers.shape or not np.isfinite(raw).all():
         return None
-    if not np.allclose(given, rebuilt, rtol=0, atol=1e-2 * np.abs(given).max()):  # Allows bfloat16.
+    if not predicts(fit, head.link(raw[:, :CHECKED_ROWS]), within=0.01):  # As near as bfloat16.
         return None
-    loss = head.loss(raw, targets)
+    loss = head.loss(raw, answers)
     return NetworkEngine(fit, network, head, loss, weights, invert(network, fit, loss, weights))
 
 
@@ -85,13 +81,12 @@ class NetworkEngine:
         count = max(FEWEST_PROBES, min(affordable, count_probes(self.loss.gradient.size)))
         raw = self.network.raw(X).T
         # A point where the prediction is saturated hardly moves.
-        slope = self.head.loss(raw, np.zeros_like(raw)).own.sum(axis=0)
-        importance = slope + EVEN_SHARE * (slope.mean() or 1)
-        if np.ptp(slope) == 0:
-            importance += 1e-9 * np.random.default_rng(self.fit.seed).random(points)
-        scores = self._weighted_shift(np.arange(n), X, *weighted_sample(importance, count))
+        importance = self.head.loss(raw, np.zeros_like(raw)).own.sum(axis=0)
+        if self.head is REGRESSION:  # All are alike, so spread the probes over the predictions.
+            importance = 1 + 1e-9 * rankdata(raw[0]) / points
+        scores = self._weighted_shift(np.arange(n), X, *draw_probes(importance, count))
         if count < min(points, TOP_PROBES) and len(highest := top(scores, TOP_ROWS)):
-            probes = weighted_sample(importance, TOP_PROBES)
+            probes = draw_probes(importance, TOP_PROBES)
             scores[highest] = self._weighted_shift(highest, X, *probes)
         return scores
 
@@ -105,7 +100,7 @@ class NetworkEngine:
                 total[some] += self.fit.distance(changes(rows[some])) @ weights[part]
         return total
 
-    def _in_pieces(self, rows: np.ndarray, points: int) -> Any:
+    def _in_pieces(self, rows: np.ndarray, points: int) -> Iterator[np.ndarray]:
         layouts = self.network.layouts
         widest = max(len(each.values) if each.values.shape[1] > 1 else 1 for each in layouts)
         width = count_weights(self.network) + row_width(self.network, self.loss) + points * widest

@@ -12,7 +12,6 @@ from sklearn.utils import check_array
 
 from poisonguard.containers import n_rows, take
 from poisonguard.influence import losses
-from poisonguard.influence.booster import targets
 from poisonguard.influence.engine import Engine, Fit
 from poisonguard.influence.network import (
     BINARY,
@@ -49,8 +48,8 @@ def build(fit: Fit) -> Engine | None:
         return None
     head = HEADS[fit.model.out_activation_]
     if head is BINARY and fit.model.n_outputs_ > 1:
-        return network_engine(fit, Perceptron(fit.model), MULTILABEL, fit.data.y.T, fit.weights)
-    return network_engine(fit, Perceptron(fit.model), head, targets(fit), fit.weights)
+        head = MULTILABEL
+    return network_engine(fit, Perceptron(fit.model), head, fit.weights)
 
 
 class Perceptron:

@@ -117,29 +117,19 @@ def _classes(y: np.ndarray, outputs: int, columns: int) -> np.ndarray | None:
 def build(fit: Fit) -> Engine | None:
     model = fit.model
     if isinstance(model, FittedModule):
-        engine = _engine(fit, model.network, model.head, model.classes, fit.weights)
+        engine = network_engine(fit, model.network, model.head, fit.weights)
         if engine is None:
             raise InputError("The module's outputs on X are not all finite. Check X for NaN.")
         return engine
     kind, criterion = type(model), model.criterion_
     if not (kind.__module__.startswith("skorch.") and kind.__name__ in SKORCH_NETS):
         return None
-    if type(criterion) not in CRITERIA or getattr(criterion, "label_smoothing", 0):
+    if type(criterion) not in CRITERIA or getattr(criterion, "label_smoothing", False):
         return None
     head, squashed = CRITERIA[type(criterion)]
     weights = fit.weights
     if getattr(criterion, "weight", None) is not None and head is MULTICLASS:
-        weights = weights * on_host(criterion.weight)[fit.data.y]
+        weights = weights * on_host(criterion.weight)[fit.data.y.astype(int)]
     if getattr(criterion, "pos_weight", None) is not None:
         weights = weights * np.where(fit.data.y == 1, criterion.pos_weight.item(), 1)
-    network = TorchNetwork(model.module_, fit.data.X, squashed)
-    classes = None if head is REGRESSION else np.arange(max(2, network.outputs))
-    return _engine(fit, network, head, classes, weights)
-
-
-def _engine(
-    fit: Fit, network: TorchNetwork, head: Head, classes: Any, weights: np.ndarray
-) -> Engine | None:
-    y = fit.data.y.reshape(len(fit.data), -1).T
-    targets = y if classes is None else (y == classes[:, None])[-network.outputs :]
-    return network_engine(fit, network, head, targets.astype(float), weights)
+    return network_engine(fit, TorchNetwork(model.module_, fit.data.X, squashed), head, weights)

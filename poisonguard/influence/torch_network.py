@@ -142,7 +142,7 @@ class TorchNetwork:
             each.register_forward_hook(lambda layer, _, out: calls[layer].append(out.shape[:-1]))
             for each in layers.values()
         ]
-        self.outputs = self._forward({}, self._row).shape[1]
+        self._outputs = self._forward({}, self._row).shape[1]
         for hook in hooks:
             hook.remove()
         uses = Counter(id(p) for _, p in self._module.named_parameters(remove_duplicate=False))
@@ -157,7 +157,7 @@ class TorchNetwork:
         weights = unfactored = 0
         for name, each in reversed(trained.items()):
             weights += each.numel()
-            unfactored += 0 if name in self._dense else each.numel() * self.outputs
+            unfactored += 0 if name in self._dense else each.numel() * self._outputs
             has_matrix = any(kept.ndim > 1 for kept in followed.values())
             if has_matrix and (weights > MOST_WEIGHTS or unfactored > MOST_UNFACTORED):
                 break

@@ -1,4 +1,4 @@
-"""Trees, boosting and networks for the engine contract: a factory, and a word of the engine's name."""
+"""Trees, boosting and networks for the contract suite: a factory, and a word of the engine name."""
 
 import pytest
 from sklearn import ensemble, neural_network, tree
