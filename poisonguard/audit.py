@@ -12,7 +12,7 @@ from poisonguard.containers import take
 from poisonguard.dataset import Dataset
 from poisonguard.detection import above_threshold, search
 from poisonguard.findings import Finding, Verdict, count_rows, mask
-from poisonguard.fitting import fit_clone, refit
+from poisonguard.fitting import fit_clone, refit, tolerant
 from poisonguard.influence import Influence, check_size
 from poisonguard.limits import within_limits
 from poisonguard.predictions import distance, output_of, predictions
@@ -92,7 +92,7 @@ def audit(
 
     flagged = mask((finding for finding in found if finding.outcome == "flagged"), len(data))
     refitting = settings.refit and bool(flagged.any())
-    final = refit(estimator, data, ~(gone | flagged)) if refitting else first
+    final = _cleaned(estimator, data, gone, flagged) if refitting else first
     last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     return final, Report(
         findings=(*sorted(found, key=lambda finding: -(finding.shift or 0.0)), *excluded),
@@ -114,6 +114,16 @@ def audit(
         new_rows=history.new_rows,
         evidence=Evidence(data, rows, analysis, first, final, X_deploy),
     )
+
+
+def _cleaned(estimator: Any, data: Dataset, gone: np.ndarray, flagged: np.ndarray) -> Any:
+    """The fit without the flagged rows. It must still answer a category that only they had."""
+    model = refit(estimator, data, ~(gone | flagged))
+    try:
+        model.predict(take(data.X, flagged))
+    except ValueError:
+        return refit(tolerant(estimator), data, ~(gone | flagged))
+    return model
 
 
 def _dropped(verdicts: tuple[Verdict, ...], rejected: np.ndarray) -> list[Finding]:

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from poisonguard.dataset import Dataset
 from poisonguard.errors import RefitError
@@ -55,3 +56,19 @@ def seeded(estimator: Any, seed: int) -> Any:
         if name.rpartition("__")[2] == "random_state" and value is None
     ]
     return copy.set_params(**dict.fromkeys(unset, seed))
+
+
+def tolerant(estimator: Any) -> Any:
+    """A seeded copy whose encoders accept a category that went with the rows left out."""
+    copy = seeded(estimator, 0)
+    for part in copy.get_params().values():
+        if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="infrequent_if_exist")
+        elif isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
+    return copy
+
+
+def refittable(model: Any) -> bool:
+    """False for the stand-in of a bare torch module, which does not say how it was trained."""
+    return type(model).__module__ != "poisonguard.influence.torch_modules"

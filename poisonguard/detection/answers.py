@@ -26,8 +26,7 @@ class Answers:
         spread = np.clip(y, *np.quantile(y, [0.02, 0.98])).std() or y.std() or 1.0
         values = (y - np.median(y)) / spread
         distinct = np.unique(values)
-        bins = int(np.clip(len(y) // 4, 2, LEVELS))
-        cuts = np.quantile(values, np.arange(1, bins) / bins, method="lower")
+        cuts = np.quantile(values, np.arange(1, LEVELS) / LEVELS, method="lower")
         # An edge falls halfway between two values, on both sides of one that many rows share.
         below = np.searchsorted(distinct, cuts)
         below = np.union1d(below, below[1:][np.diff(below) == 0] - 1)

@@ -26,6 +26,9 @@ class Condition:
     low: float
     high: float
 
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        return (values >= self.low) & (values <= self.high)
+
 
 @dataclass(frozen=True)
 class Items:
@@ -46,15 +49,22 @@ class Items:
     @classmethod
     def all_of(cls, scene: Scene) -> Iterator["Items"]:
         """The user's own columns, and the words of a text if the model sees any."""
-        if not scene.data.is_sparse:
-            yield cls._of_frame(scene.data.features, scene.sample)
-        if scene.data.is_sparse or scene.points.is_sparse:
-            table = scene.data.features if scene.data.is_sparse else scene.points.scaled
-            words = None if scene.data.is_sparse else scene.space.encoder.names()
-            present = sparse.csc_matrix(table[scene.sample] != 0, dtype=np.float32)
-            columns = np.arange(table.shape[1])
-            conditions = [Condition(column, 1, 1) for column in columns.tolist()]
-            yield cls(table, present, {}, conditions, columns, present, words)
+        if scene.data.is_sparse:
+            yield cls._of_words(scene.data.features, scene.sample, None)
+            return
+        yield (own := cls._of_frame(scene.data.features, scene.sample))
+        has_text = any(len(values) > len(scene.sample) / 4 for values in own.categories.values())
+        if scene.points.is_sparse or (has_text and scene.space.encoder.common is not None):
+            table = scene.points.scaled
+            table = table if scene.points.is_sparse else sparse.csr_matrix(table > 0)
+            yield cls._of_words(table, scene.sample, scene.space.encoder.names())
+
+    @classmethod
+    def _of_words(cls, table: Any, sample: np.ndarray, words: np.ndarray | None) -> "Items":
+        present = sparse.csc_matrix(table[sample] != 0, dtype=np.float32)
+        columns = np.arange(table.shape[1])
+        conditions = [Condition(column, 1, 1) for column in columns.tolist()]
+        return cls(table, present, {}, conditions, columns, present, words)
 
     @classmethod
     def _of_frame(cls, table: pd.DataFrame, sample: np.ndarray) -> "Items":
@@ -85,11 +95,22 @@ class Items:
         both = np.intersect1d(first, last, assume_unique=True)
         return both[among[both]]
 
-    def match(self, conditions: list[Condition], rows: np.ndarray | None = None) -> np.ndarray:
-        """Which rows of the sample, or of `rows`, meet every condition."""
-        columns = (self._column(condition.column, rows) for condition in conditions)
-        met = [(v >= c.low) & (v <= c.high) for v, c in zip(columns, conditions, strict=True)]
-        return np.all(met, axis=0)
+    def match(self, conditions: list[Condition]) -> np.ndarray:
+        """Which rows of the sample meet every condition."""
+        columns = self.values[:, [condition.column for condition in conditions]]
+        columns = (columns.toarray() if self.is_sparse else columns).T
+        return np.all([each.holds(v) for each, v in zip(conditions, columns, strict=True)], axis=0)
+
+    def select(self, conditions: list[Condition], rows: np.ndarray) -> np.ndarray:
+        """Those of `rows`, in the sample or not, that meet every condition."""
+        for condition in conditions:
+            if self.is_sparse:
+                values = self.table[:, [condition.column]].toarray()[rows, 0] != 0
+            else:
+                column = self.table.iloc[:, condition.column].iloc[rows]
+                values = _numbers(column, self.categories.get(condition.column))
+            rows = rows[condition.holds(values)]
+        return rows
 
     def tighten(self, condition: Condition, rows: np.ndarray) -> Condition:
         """The range of the condition's column in which these sample rows are most crowded."""
@@ -136,14 +157,6 @@ class Items:
         if condition.column in self.categories:
             return f"{name} = {self.categories[condition.column][int(low)]}"
         return f"{name} = {low:g}" if low == high else f"{low:g} ≤ {name} ≤ {high:g}"
-
-    def _column(self, column: int, rows: np.ndarray | None) -> np.ndarray:
-        if self.is_sparse:
-            part = self.values[:, [column]] if rows is None else self.table[:, [column]][rows] != 0
-            return part.toarray().ravel()
-        if rows is None:
-            return self.values[:, column]
-        return _numbers(self.table.iloc[:, column], self.categories.get(column))[rows]
 
 
 def _numbers(column: pd.Series, categories: pd.Index | None) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.proposal import COSTLY, Proposal
 from poisonguard.detection.removal import Effect
 from poisonguard.detection.scene import Scene
 from poisonguard.detection.testimony import Statement, Testimony
@@ -20,9 +20,11 @@ HEARD_ROWS = 2_000  # A larger set is judged on this many of its rows.
 NEAR_BAR = 0.6  # The part of the bar that earns a closer look, or a ruling from trusted rows.
 MOVES = 1.5  # Times the shift that ordinary rows cause.
 MISFIT = 1.1  # Times the others' loss, which the refitted model must have on the set.
-OUTVOTED, SOME_OUTVOTED = 0.2, 0.08  # Neighbours given the set's answer, per row of the set.
-INSIDE, DEEP = 0.25, 0.6  # Shares of the rows of which witnesses are less sure than of the set.
-GAIN, LARGE_GAIN = 0.005, 0.025  # Shares of the other rows' loss that go with the set.
+OUTVOTED, SOME_OUTVOTED = 0.33, 0.08  # Neighbours given the set's answer, per row of the set.
+# Shares of the rows of which witnesses are less sure than of the set.
+INSIDE, DEEP, DEEPEST = 0.25, 0.6, 0.9
+GAIN = 0.025  # The share of the other rows' loss that goes with a set that troubles them.
+FLAT = 5.0  # A mean surprise, in nats, that leaves no doubt.
 HELPS_TRUSTED, HURTS_TRUSTED = 1.2, -2.0  # Changes in the trusted rows' loss, in standard errors.
 
 
@@ -58,9 +60,14 @@ def hear(scene: Scene, proposal: Proposal) -> Hearing | None:
 
 
 def contradicted(effect: Effect) -> np.ndarray:
-    """The rows of an extreme set that the model fitted without it gets wrong."""
+    """The rows of an extreme set that the model fitted without it gets wrong.
+
+    Failing any, all of them if they cost the other rows dearly, as by stretching a scaler.
+    """
     usual = max(np.quantile(effect.others_loss, 0.9), 3 * effect.others_loss.mean())
-    return effect.rows[effect.own_loss > usual]
+    wrong = effect.own_loss > usual
+    dear = effect.gain * effect.n_fitted > 3 * COSTLY * np.sqrt(len(wrong))
+    return effect.rows[wrong if wrong.any() else wrong | dear]
 
 
 def decide(proposal: Proposal, hearing: Hearing, effect: Effect, ordinary: Effect) -> Outcome | None:
@@ -69,10 +76,13 @@ def decide(proposal: Proposal, hearing: Hearing, effect: Effect, ordinary: Effec
     by_chance = ordinary.shift * np.sqrt(len(effect.rows) / len(ordinary.rows))
     moves = effect.shift > MOVES * by_chance or effect.own_shift > MOVES * ordinary.own_shift
     fits = effect.own_loss.mean() < MISFIT * effect.others_loss.mean() and proposal.disguise is None
-    if not moves or fits or effect.trusted_gain < HURTS_TRUSTED:
+    if not moves or effect.trusted_gain < HURTS_TRUSTED:
         return None
     if proposal.shape == "extreme":
-        return "flagged" if effect.gain > GAIN else None
+        needed = min(GAIN, proposal.bar * np.sqrt(len(effect.rows)) / effect.n_fitted)
+        return "flagged" if effect.gain > needed else None
+    if fits:
+        return None
     if effect.trusted_gain > HELPS_TRUSTED:
         return "flagged"
     if hearing.surprise < proposal.bar:
@@ -80,8 +90,10 @@ def decide(proposal: Proposal, hearing: Hearing, effect: Effect, ordinary: Effec
     outvotes = hearing.outvoted > (SOME_OUTVOTED if hearing.depth > INSIDE else OUTVOTED)
     if proposal.shape == "clear" or (proposal.shape == "mixed" and outvotes):
         return "flagged"
-    troubling = hearing.depth > DEEP and effect.gain > LARGE_GAIN
-    return "held" if proposal.shape == "ambiguous" or troubling else None
+    troubling = effect.gain > GAIN and (hearing.depth > DEEP or proposal.shape == "ambiguous")
+    if troubling and hearing.depth > DEEPEST and hearing.surprise > FLAT:
+        return "held" if proposal.shape == "ambiguous" else "flagged"
+    return "held" if troubling else None
 
 
 def _surprise(scene: Scene, witness: Testimony, rows: np.ndarray, disguise: np.ndarray | None) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 #   ambiguous: sometimes. Held.
 Shape = Literal["clear", "extreme", "mixed", "pocket", "ambiguous"]
 
+COSTLY = 12.0  # The bar of an extreme set. Honest rows that anchor a heavy tail cost less.
 SMALL_SET = 12.0  # In nats: about the log of the number of sets that a proposer picks from.
 
 
@@ -20,8 +21,9 @@ SMALL_SET = 12.0  # In nats: about the log of the number of sets that a proposer
 class Proposal:
     """Suspect rows, by position.
 
-    `bar` is the mean surprise, in nats, that honest sets of this kind stay below. `context` is
-    hidden from the witnesses along with the rows, since honest neighbours that stayed in would
+    `bar` is the mean surprise, in nats, that honest sets of this kind stay below. For an
+    extreme set it is the loss that each row must cost the others, in ordinary rows' losses.
+    `context` is hidden from the witnesses along with the rows, since honest neighbours that stayed in would
     speak against any set. `disguise` lists features that witnesses should also be asked to ignore.
     """
 
@@ -29,7 +31,7 @@ class Proposal:
     kind: str
     reason: str
     shape: Shape
-    bar: float = 0.0
+    bar: float
     context: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
     disguise: np.ndarray | None = None
     columns: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from poisonguard.dataset import Dataset
-from poisonguard.fitting import refit
+from poisonguard.fitting import refit, tolerant
 from poisonguard.predictions import distance, output_of, predictions
 
 
@@ -16,6 +16,7 @@ class Effect:
 
     model: Any
     rows: np.ndarray
+    n_fitted: int
     shift: float
     own_shift: float
     own_loss: np.ndarray
@@ -37,13 +38,14 @@ class Bench:
 
     def effect(self, rows: np.ndarray) -> Effect:
         keep = self._without(rows)
-        model = refit(self.model, self.data, keep)
+        model = refit(tolerant(self.model), self.data, keep)
         probes = self.probes[self.fitted[self.probes]]
         moved, before, after = self._compare(model, self.data.take(np.r_[probes, rows]))
         others, is_own = np.flatnonzero(keep[probes]), slice(len(probes), None)
         return Effect(
             model,
             rows,
+            int(keep.sum()),
             float(moved[: len(probes)].mean()),
             float(moved[is_own].mean()),
             after[is_own],

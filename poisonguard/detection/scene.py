@@ -10,7 +10,7 @@ from poisonguard.detection.answers import Answers
 from poisonguard.detection.neighbours import View
 from poisonguard.detection.space import Points, Space
 from poisonguard.detection.testimony import Statement, Testimony
-from poisonguard.detection.witness import Witness
+from poisonguard.detection.witness import Basis, Witness
 
 SAMPLE_ROWS = 6_000  # Witnesses learn from this many rows, in which a set of 0.2% has a dozen.
 FOREST_ROWS = 60  # With fewer rows a forest learns nothing that a line does not.
@@ -42,11 +42,9 @@ class Scene:
 
     def with_best_basis(self) -> "Scene":
         """Linear witnesses read values or ranks, whichever explains these answers better."""
-        ranked = replace(self, by_rank=True)
-        if self.points.is_sparse:
-            return ranked
-        if len(self.rows) < FOREST_ROWS * 3:
+        if self.points.is_sparse or len(self.rows) < FOREST_ROWS * 3:
             return self
+        ranked = replace(self, by_rank=True)
         return max(self, ranked, key=lambda scene: scene.stiff.calibration.likelihood)
 
     def rng(self) -> np.random.Generator:
@@ -59,6 +57,10 @@ class Scene:
     @cached_property
     def sample(self) -> np.ndarray:
         return np.sort(self.order[self.present[self.order]][:SAMPLE_ROWS])
+
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis.of(self.points[self.sample], self.by_rank)
 
     @cached_property
     def anchors(self) -> np.ndarray:
@@ -85,7 +87,7 @@ class Scene:
         """
         fitted = np.r_[self.sample[~np.isin(self.sample, without)], self.trusted]
         rng = self.rng() if supple and len(fitted) >= FOREST_ROWS else None
-        witness = Witness.fit(self.points[fitted], self.answers[fitted], self.by_rank, rng)
+        witness = Witness.fit(self.points[fitted], self.answers[fitted], self.basis, rng)
         return Testimony(self.points, self.answers, fitted, witness, like and like.calibration)
 
     @cached_property

@@ -12,7 +12,8 @@ from sklearn.preprocessing import normalize
 
 from poisonguard.containers import as_text, n_rows, take, to_pandas
 
-BLOCK_ROWS = 50_000  # Rows transformed at a time, so that no copy of a large table is made.
+BLOCK_ROWS = 8_192  # Rows transformed at a time, so that no copy of a large table is made.
+LARGEST = 1e9  # In standard deviations: far enough, and its square fits in a float32.
 NARROW = 300  # A sparse matrix of at most this many columns is treated as a dense one.
 WIDEST = 2_000  # Dense columns kept, by variance: the linear witness is cubic in their number.
 CATEGORIES = 30  # The most common values of a raw category column, which each get a column.
@@ -21,7 +22,7 @@ WORDS = 2**14  # Hash buckets for raw text that the model encodes out of sight.
 
 @dataclass(frozen=True)
 class Encoder:
-    """From the user's rows to the features that the model's last step sees, as float32."""
+    """From the user's rows to the features that the model's last step sees."""
 
     steps: Pipeline | None
     categories: dict[str, pd.Index]
@@ -54,16 +55,17 @@ class Encoder:
                 words = HashingVectorizer(n_features=WORDS, alternate_sign=False, norm=None)
                 return words.transform(frame["text"].fillna("")).astype(np.float32)
             features = np.column_stack([self._numbers(*column) for column in frame.items()])
-        largest = np.finfo(np.float32).max
-        features = features.reshape(len(features), -1)
-        return np.clip(features, -largest, largest, dtype=np.float64).astype(np.float32)
+        return features.reshape(len(features), -1)
 
     def names(self) -> np.ndarray | None:
         """The features' names, where the steps can tell them."""
+        if self.steps is None:
+            return None
         try:
-            return None if self.steps is None else self.steps.get_feature_names_out()
+            names = self.steps.get_feature_names_out()
         except (AttributeError, ValueError):
             return None
+        return names if self.common is None else names[self.common]
 
     def _numbers(self, name: str, column: pd.Series) -> np.ndarray:
         if name in self.categories:
@@ -83,7 +85,7 @@ class Scale:
 
     @classmethod
     def of(cls, sample: np.ndarray) -> "Scale":
-        known = pd.DataFrame(sample, dtype=float)
+        known = pd.DataFrame(sample, dtype=float).replace([np.inf, -np.inf], np.nan)
         filled = known.fillna(known.median().fillna(0)).to_numpy()
         columns = np.sort(np.argsort(-filled.std(axis=0), kind="stable")[:WIDEST])
         ordered = np.sort(filled[:, columns], axis=0)
@@ -99,8 +101,11 @@ class Scale:
         return cls(columns, centre, spread, ladders)
 
     def scaled(self, features: np.ndarray) -> np.ndarray:
-        scaled = (features[:, self.columns] - self.centre) / self.spread
-        return np.nan_to_num(np.clip(scaled, -1e9, 1e9)).astype(np.float32)
+        features = features if len(self.columns) == features.shape[1] else features[:, self.columns]
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = ((features - self.centre) / self.spread).astype(np.float32)
+        scaled[np.isnan(scaled)] = 0
+        return np.clip(scaled, -LARGEST, LARGEST, out=scaled)
 
     def ranked(self, scaled: np.ndarray) -> np.ndarray:
         """Each value's mid-rank in its column, on a scale whose standard deviation is up to 1."""
@@ -163,7 +168,7 @@ class Space:
         scaled, ranked = np.empty((2, total, len(self.scale.columns)), np.float32)
         for start in range(0, total, BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
-            block = X if total <= BLOCK_ROWS else take(X, np.arange(total)[rows])
+            block = X if total <= BLOCK_ROWS else take(X, np.arange(start, min(total, rows.stop)))
             scaled[rows] = self.scale.scaled(self.encoder(block))
             ranked[rows] = self.scale.ranked(scaled[rows])
         return Points(scaled, ranked)

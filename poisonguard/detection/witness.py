@@ -17,10 +17,31 @@ from poisonguard.detection.ridge import Line
 from poisonguard.detection.space import Points
 
 REACH = 6.0  # Scaled values are clipped here, so that no far row steers a witness.
+AXES = 160  # A linear witness costs the square of its columns, and is fitted dozens of times.
 DIRECTIONS = 12  # Columns of targets that the trees split on; more classes are projected down.
 SPARE = 0.01  # Probability spread over the classes that no neighbour has.
 SHARED_SCALE = 0.25  # The part of a row's error scale that is the whole table's.
 LOWEST_SCORE = -30.0
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The columns that a linear witness reads: ranks or values, or their main axes if many."""
+
+    by_rank: bool
+    axes: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, points: Points, by_rank: bool) -> "Basis":
+        if points.is_sparse or points.scaled.shape[1] <= AXES:
+            return cls(by_rank)
+        covariance = np.cov(cls(by_rank)(points), rowvar=False, dtype=np.float32)
+        return cls(by_rank, np.ascontiguousarray(np.linalg.eigh(covariance)[1][:, -AXES:]))
+
+    def __call__(self, points: Points) -> Any:
+        by_rank = self.by_rank or points.is_sparse
+        columns = points.ranked if by_rank else np.clip(points.scaled, -REACH, REACH)
+        return columns if self.axes is None else columns @ self.axes
 
 
 @dataclass(frozen=True)
@@ -35,30 +56,30 @@ class Opinion:
 @dataclass(frozen=True)
 class Witness:
     answers: Answers
-    by_rank: bool
+    basis: Basis
     line: Line
     forest: Forest | None
 
     @classmethod
     def fit(
-        cls, points: Points, answers: Answers, by_rank: bool, rng: np.random.Generator | None
+        cls, points: Points, answers: Answers, basis: Basis, rng: np.random.Generator | None
     ) -> "Witness":
         """A supple witness, or without `rng` a stiff one."""
         targets = answers.targets if answers.values is None else answers.targets.clip(-REACH, REACH)
-        line = Line.fit(basis(points, by_rank), targets)
+        line = Line.fit(basis(points), targets)
         if rng is None or points.is_sparse:
-            return cls(answers, by_rank, line, None)
+            return cls(answers, basis, line, None)
         if targets.shape[1] > DIRECTIONS:
             targets = targets @ rng.normal(size=(targets.shape[1], DIRECTIONS))
         targets = targets[:, :1] if targets.shape[1] == 2 else targets
-        return cls(answers, by_rank, line, Forest.grow(points.ranked, targets.astype(float), rng))
+        return cls(answers, basis, line, Forest.grow(points.ranked, targets.astype(float), rng))
 
     def of_own(self) -> Opinion:
         """The opinion on each fitted row, formed without that row."""
         return self._opinion(self.line.unseen, self.forest and self.forest.unseen)
 
     def of(self, points: Points) -> Opinion:
-        linear = self.line.predict(basis(points, self.by_rank))
+        linear = self.line.predict(self.basis(points))
         return self._opinion(linear, self.forest and self.forest.leaves(points.ranked))
 
     def _opinion(self, linear: np.ndarray, leaves: Any) -> Opinion:
@@ -119,10 +140,6 @@ class Witness:
     def _errors(self) -> np.ndarray:
         misses = np.abs(self.answers.targets[:, 0] - self._own_terms @ self._blend)
         return np.clip(misses, 1e-6, REACH)
-
-
-def basis(points: Points, by_rank: bool) -> Any:
-    return points.ranked if by_rank else np.clip(points.scaled, -REACH, REACH)
 
 
 def _student4(t: np.ndarray) -> np.ndarray:

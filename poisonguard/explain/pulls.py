@@ -10,8 +10,7 @@ from scipy import sparse, stats
 
 from poisonguard.dataset import Dataset
 from poisonguard.explain.features import some
-from poisonguard.explain.tolerance import refittable, tolerant
-from poisonguard.fitting import refit
+from poisonguard.fitting import refit, refittable, tolerant
 from poisonguard.predictions import distance, output_of, predictions
 from poisonguard.progress import parallel
 

@@ -18,8 +18,7 @@ from poisonguard.containers import take
 from poisonguard.dataset import Dataset
 from poisonguard.errors import InputError
 from poisonguard.explain.features import Table, some
-from poisonguard.explain.tolerance import refittable, tolerant
-from poisonguard.fitting import refit
+from poisonguard.fitting import refit, refittable, tolerant
 from poisonguard.predictions import output_of, predictions
 from poisonguard.progress import parallel
 from poisonguard.report.wording import number, percent, plain

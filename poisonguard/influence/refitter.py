@@ -9,18 +9,19 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from poisonguard.errors import RefitError
-from poisonguard.fitting import fit_clone, refit, seeded
+from poisonguard.fitting import fit_clone, refit, seeded, tolerant
 from poisonguard.influence.engine import Fit
 from poisonguard.predictions import predictions
 from poisonguard.progress import parallel
 
+OVERFLOW = 1e38  # Stands for an infinite prediction, such as a log link's for a typo left out.
 KEPT_BYTES = 2**29  # Refitted models are kept for the next question up to this size in all.
 
 
 class Refitter:
     def __init__(self, fit: Fit, count: int) -> None:
         """`count` is how many sets it will be asked about."""
-        self.fit, self.count, self.estimator = fit, count, seeded(fit.model, fit.seed)
+        self.fit, self.count, self.estimator = fit, count, tolerant(seeded(fit.model, fit.seed))
         self.kept: dict[bytes, Any] = {}
 
     def changes(self, sets: list[np.ndarray], X: Any) -> np.ndarray:
@@ -64,9 +65,9 @@ class _Job:
             values = self._aligned(predictions(model, self.X, classes), model, classes)
         except ValueError as error:
             raise RefitError(_failure(self.estimator, rows, str(error))) from error
-        if not np.isfinite(values).all() and np.isfinite(self.base).all():
-            raise RefitError(_failure(self.estimator, rows, "Its predictions are not finite."))
-        return model if self.keeps else None, self.base - values
+        if np.isnan(values).any():
+            raise RefitError(_failure(self.estimator, rows, "Its predictions are not numbers."))
+        return model if self.keeps else None, self.base - values.clip(-OVERFLOW, OVERFLOW)
 
     def _certain(self, only: np.ndarray) -> np.ndarray:
         """With one class left there is nothing to fit: every row belongs to it."""

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.proposal import COSTLY, Proposal
 from poisonguard.detection.scene import Scene
 
 TAIL = 0.1  # The share of rows that the tail is fitted on.
-MARGIN = 3.0  # A far value is this many times what the tail predicts for its rank.
+FAR, GROSS = 3.0, 8.0  # Times what the tail predicts for a value of that rank.
 WILD = 6.0  # Values nearer the median than this many standard deviations are not far.
 FEWEST = 5  # Rows needed to fit a tail.
 FAR_VALUES = "Values far outside the range of the other rows, which contradict the answer."
@@ -18,42 +18,48 @@ FAR_INFLUENCE = "Far more influence than the other rows have, and they contradic
 
 
 def far_rows(scene: Scene) -> Iterator[Proposal]:
-    rows = scene.rows
-    yield Proposal(rows[_far_values(scene)], "far", FAR_VALUES, "extreme")
-    if scene.answers.values is not None:
-        yield Proposal(rows[_wild(scene.answers.values[rows])], "far", FAR_ANSWER, "extreme")
-    yield Proposal(rows[beyond_tail(scene.influence[rows])], "influence", FAR_INFLUENCE, "extreme")
+    rows, values = scene.rows, scene.answers.values
+    found = [(_values(scene), "far", FAR_VALUES)]
+    if values is not None:
+        found.append((_wild(values[rows]), "far", FAR_ANSWER))
+    for overshoot, kind, reason in found:
+        # So gross a value is wrong even where it is too rare to have done much harm yet.
+        yield Proposal(rows[overshoot > GROSS], kind, reason, "extreme", -np.inf)
+        yield Proposal(rows[overshoot > FAR], kind, reason, "extreme", COSTLY)
+    far = beyond_tail(scene.influence[rows]) > FAR
+    yield Proposal(rows[far], "influence", FAR_INFLUENCE, "extreme", COSTLY)
 
 
-def _far_values(scene: Scene) -> np.ndarray:
+def _values(scene: Scene) -> np.ndarray:
     """Each column has its own tail, so that a heavy one keeps the honest rows that anchor it."""
     scaled = scene.points.scaled
     if sparse.issparse(scaled):
         return beyond_tail(sparse.linalg.norm(scaled, axis=1)[scene.rows])
-    far = np.zeros(len(scene.rows), dtype=bool)
+    overshoot = np.zeros(len(scene.rows))
     for column in np.flatnonzero(np.maximum(scaled.max(axis=0), -scaled.min(axis=0)) > WILD):
-        far |= _wild(scaled[scene.rows, column])
-    return far
+        overshoot = np.maximum(overshoot, _wild(scaled[scene.rows, column]))
+    return overshoot
 
 
 def _wild(scaled: np.ndarray) -> np.ndarray:
-    return beyond_tail(np.abs(scaled)) & (np.abs(scaled) > WILD)
+    return beyond_tail(np.abs(scaled)) * (np.abs(scaled) > WILD)
 
 
 def beyond_tail(sizes: np.ndarray) -> np.ndarray:
-    """True where a size stands clear of a Pareto tail fitted to the largest ones.
+    """How many times larger each size, or a smaller one, is than a Pareto tail predicts there.
 
     The tail's weight comes from two quantiles, so that neither ties nor a few outliers move it.
 
-    >>> np.flatnonzero(beyond_tail(np.r_[np.linspace(1, 2, 99), 50.0]))
+    >>> np.flatnonzero(beyond_tail(np.r_[np.linspace(1, 2, 99), 50.0]) > FAR)
     array([99])
     """
-    count = min(np.count_nonzero(sizes > 0) // 2, max(8, int(TAIL * len(sizes))))
-    if count < FEWEST:
-        return np.zeros(len(sizes), dtype=bool)
-    top = np.log(-np.sort(np.partition(-sizes, count)[: count + 1]))
-    ranks = np.arange(1, count + 1)
-    weight = (top[count // 4] - top[-1]) / np.log((count + 1) / (count // 4 + 1))
-    expected = top[-1] + weight * np.log((count + 1) / ranks)
-    far = np.flatnonzero(top[:-1] > expected + np.log(MARGIN))
-    return sizes >= np.exp(top[far[-1]]) * (1 - 1e-6) if len(far) else np.zeros(len(sizes), bool)
+    overshoot = np.zeros(len(sizes))
+    count = min(np.count_nonzero(sizes > 0) // 2, max(2 * FEWEST, int(TAIL * len(sizes))))
+    if count >= FEWEST:
+        top = np.argpartition(-sizes, count)[: count + 1]
+        top = top[np.argsort(sizes[top])]
+        logs, rarity = np.log(sizes[top] / sizes[top[0]]), -np.log(np.linspace(1, 0, count + 2)[:-1])
+        quartile = count - count // 4
+        excess = logs - rarity * logs[quartile] / rarity[quartile]
+        overshoot[top] = np.exp(np.maximum.accumulate(excess))
+    return overshoot

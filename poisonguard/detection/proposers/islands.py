@@ -39,7 +39,9 @@ def _in_view(scene: Scene, view: View) -> Iterator[Proposal]:
     for _, seed in distinct(sets, len(answers), CANDIDATES):
         answer, (centre, around) = answers[seed].typical(), view.around(seed)
         (size,), (jump,), (radius,) = _shores(np.where(answers.same(answer), around, np.inf), usual)
-        if jump >= JUMP:
+        # Copies of a row among more copies with another answer are scattered errors, no island.
+        inmost = answers[around <= radius / 2].same(answer)
+        if jump >= JUMP and inmost.sum() >= inmost.size / 2:
             near = view.ball(centre, radius, scene.rows)
             rows = near[scene.answers[near].same(answer)[0]]
             elsewhere = ~np.isin(scene.sample[view.anchors], rows)

@@ -51,6 +51,7 @@ def reversals(scene: Scene) -> Iterator[Proposal]:
         return
     trimmed = np.argsort(-scene.stiff_view.surprise)[: int(TRIMMED * len(scene.sample))]
     balls = [ball for more, kind in enumerate(seeds(scene)) for _, ball in kind[: 1 + more]]
+    scene = replace(scene, by_rank=False)  # Ranks flatten the far ends, which matter here.
     crowds = (_settle(scene, scene.sample[start]) for start in (trimmed, *balls))
     crowd = max(filter(None, crowds), key=lambda crowd: crowd.surplus, default=None)
     if crowd is None or crowd.surplus < SURPLUS:
@@ -86,7 +87,7 @@ def _settle(scene: Scene, hidden: np.ndarray) -> Crowd | None:
 
 def _numbers(scene: Scene, hidden: np.ndarray) -> Reader:
     """A number is reversed when it is implausible and on the wrong side of the median."""
-    witness = replace(scene, by_rank=scene.points.is_sparse).hear(hidden)
+    witness = scene.hear(hidden)
 
     def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         heard = witness.on(rows)

@@ -14,7 +14,7 @@ from poisonguard.detection.testimony import Statement
 # alone gave up to 26 in tuning.
 EVIDENCE_FOR_CLASSES, EVIDENCE_FOR_NUMBERS = 12.0, 40.0
 LEAST_SHARE = 0.007  # Most honest tables have nearly this many wrong answers.
-DOUBT = 0.5
+DOUBT = 0.43  # Under a half, since the wrong answers that stay in all pull one way.
 STEPS = 2
 BAR = 1.0
 REASON = "Answers that the rest of the data contradicts, more of them than chance explains."

@@ -20,9 +20,10 @@ EVIDENCE = 10.0  # The log likelihood ratio for an item to join: the log of the 
 LIFT = 2.0  # Given the others, each value of a trigger is this many times as common.
 PURE = 0.8  # The share of the marked rows that give the answer.
 # A trigger is stamped on ordinary rows, so their other features vary as everyone's do. In tuning,
-# honest patterns that witnesses contradict came to at most 0.82 of that.
-VARIED = 0.85
-BAR, LONE_BAR = 1.5, 3.0  # A single value has no coincidence to show.
+# honest patterns that witnesses contradict came to at most 0.82 of that. Rows taken from one class
+# alone can vary less, so down to the second figure a pattern only has the higher bar to clear.
+VARIED, LESS_VARIED = 0.85, 0.65
+BAR, HIGH_BAR = 1.5, 3.5
 
 
 def triggers(scene: Scene) -> Iterator[Proposal]:
@@ -32,7 +33,7 @@ def triggers(scene: Scene) -> Iterator[Proposal]:
         seeds = sorted(_seeds(items.matrix, answers, missed), key=lambda seed: -seed[0])
         sets = (items.rows_with(pair, among) for _, pair, among in seeds)
         for place, rows in distinct(sets, len(answers), SEEDS):
-            if variety.among(scene.sample[rows], but=3) >= VARIED:
+            if variety.among(scene.sample[rows], but=3) >= LESS_VARIED:
                 answer = answers[rows].typical()
                 conditions = _grow(items, seeds[place][1], answers.same(answer)[0])
                 yield from _propose(scene, items, conditions, answer, variety)
@@ -97,7 +98,7 @@ def _seeds(
         purity = together / np.asarray(everywhere[first, second]).ravel()
         scores = evidence / np.sqrt(together) * purity**2 * (sums.imag / together + 0.05)
         for best in np.argsort(-scores)[: 4 * SEEDS]:
-            if evidence[best] > EVIDENCE / 2:
+            if evidence[best] > 2 * np.log(len(usable) + 1):  # What the best pair reaches by chance.
                 yield scores[best], tuple(np.unique(usable[[first[best], second[best]]])), among
 
 
@@ -127,7 +128,8 @@ def _propose(
     same = scene.answers[marked].same(answer)[0]
     if not FEWEST <= same.sum() <= LARGEST * len(scene.sample) or same.mean() < 0.5:
         return
-    if variety.among(marked, but=len(conditions)) < VARIED:
+    varied = variety.among(marked, but=len(conditions))
+    if varied < LESS_VARIED:
         return
     all_but_one = [np.delete(each, at, axis=0).all(axis=0).sum() for at in range(len(each))]
     lift = np.median(len(marked) / (all_but_one * each.mean(axis=1)))
@@ -138,7 +140,7 @@ def _propose(
         shape = "clear"
     # Extreme values can by themselves make a witness expect the planted answer.
     pinned = pure and items.is_spike(conditions)
-    near = scene.rows[items.match(conditions, scene.rows)]
+    near = items.select(conditions, scene.rows)
     rows, names = near[scene.answers[near].same(answer)[0]], tuple(map(items.name, conditions))
     place = "the text" if items.words is not None else ", ".join(map(repr, names))
     yield Proposal(
@@ -146,7 +148,7 @@ def _propose(
         "trigger",
         f"One answer and one pattern in {place}, like a backdoor trigger.",
         shape,
-        raised(LONE_BAR if lone else BAR, rows),
+        raised(HIGH_BAR if lone or varied < VARIED else BAR, rows),
         near,
         np.flatnonzero(variety.pinned(marked)) if pinned else None,
         names if items.words is None else (),

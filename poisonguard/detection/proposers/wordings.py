@@ -5,12 +5,11 @@ honest form letters are tighter than they are, so here the contradiction has to 
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from poisonguard.detection.proposal import Proposal, raised
+from poisonguard.detection.proposal import COSTLY, Proposal, raised
 from poisonguard.detection.scene import Scene
 from poisonguard.detection.statistics import distinct
 
@@ -19,7 +18,11 @@ STEPS = 4
 JUMP = 1.3  # The least fall in likeness at a set's edge.
 FAINT = 0.02  # The cosine between unrelated texts.
 CANDIDATES = 12
-BAR = 2.2
+BAR = 2.7  # Honest form letters are often unlike their class, and came close to it in tuning.
+# Near-copies share out their influence, so three rows in four of an honest set stay under this
+# many times the mean. Texts made to pull apart in their details do not.
+PULLING = 3.0
+PULLS = "Alike in their rare words, each very influential, and in conflict with the other rows."
 REASON = "Alike in their rare words, with one answer that the rest of the data contradicts."
 
 
@@ -27,15 +30,18 @@ def wordings(scene: Scene) -> Iterator[Proposal]:
     if not scene.points.is_sparse or len(scene.sample) * LARGEST < 2 * FEWEST:
         return
     texts, answers = scene.points.ranked[scene.sample], scene.answers[scene.sample]
+    columns = texts.T.tocsr()
     same = answers.same(answers[scene.anchors])
-    likeness = (texts[scene.anchors] @ texts.T).toarray() * same
+    likeness = (texts[scene.anchors] @ columns).toarray() * same
     members = likeness >= np.partition(likeness, -FEWEST, axis=1)[:, [-FEWEST]].clip(FAINT)
     for _ in range(STEPS):
         # Anchors in one set soon agree, and need not all be followed.
         _, first = np.unique(np.packbits(members, axis=1), axis=0, return_index=True)
         members, same = members[first], same[first]
-        centres = _centres(members, texts)
-        likeness = ((centres @ texts.T).toarray() - _own_part(members, texts)) * same
+        sums = sparse.csr_matrix(members, dtype=np.float32) @ texts
+        lengths = sparse.linalg.norm(sums, axis=1)[:, None] + 1e-6
+        # What a member adds to its own likeness is taken off, or it would stay in for ever.
+        likeness = ((sums @ columns).toarray() - members) / lengths * same
         jumps, edges = _edges(likeness)
         members = likeness > edges[:, None]
     pull = members @ scene.influence[scene.sample] * jumps / np.sqrt(members.sum(axis=1) + 1)
@@ -43,27 +49,13 @@ def wordings(scene: Scene) -> Iterator[Proposal]:
     outside = np.setdiff1d(scene.rows, scene.sample)
     for place, seed in distinct(map(np.flatnonzero, members[ranked]), len(answers), CANDIDATES):
         best = ranked[place]
-        alike = outside[(scene.points.ranked @ centres[best].toarray()[0])[outside] > edges[best]]
+        centre = sums[best].toarray()[0] / lengths[best]
+        alike = outside[(scene.points.ranked @ centre)[outside] > edges[best]]
         alike = alike[scene.answers[alike].same(answers[seed].typical())[0]]
         rows = np.union1d(scene.sample[seed], alike)
         yield Proposal(rows, "cluster", REASON, "clear", raised(BAR, rows))
-
-
-def _centres(members: np.ndarray, texts: Any) -> Any:
-    return sparse.diags(1 / _lengths(members, texts)) @ _sums(members, texts)
-
-
-def _own_part(members: np.ndarray, texts: Any) -> np.ndarray:
-    """What each member adds to its own likeness, which would otherwise keep it in for ever."""
-    return members / _lengths(members, texts)[:, None]
-
-
-def _sums(members: np.ndarray, texts: Any) -> Any:
-    return sparse.csr_matrix(members, dtype=np.float32) @ texts
-
-
-def _lengths(members: np.ndarray, texts: Any) -> np.ndarray:
-    return sparse.linalg.norm(_sums(members, texts), axis=1) + 1e-6
+        if np.quantile(scene.influence[rows], 0.25) > PULLING * scene.influence[scene.rows].mean():
+            yield Proposal(rows, "cluster", PULLS, "extreme", COSTLY / 1.5)
 
 
 def _edges(likeness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
