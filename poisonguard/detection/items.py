@@ -17,6 +17,7 @@ SHARED = 0.003
 # A spike holds this share of the rows within so many standard deviations of it. Rows on an honest
 # ridge, where columns follow each other, are at most a third of those in a range three times as wide.
 ALONE, AROUND = 0.7, 0.15
+MEASURED = 6  # With fewer distinct values, a column of numbers is a code and not a measurement.
 RANGE_ENDS = 40  # Candidate ends when a range is fitted to some rows.
 
 
@@ -128,20 +129,22 @@ class Items:
         return replace(condition, low=ends[low], high=ends[high]) if evidence.any() else condition
 
     def is_spike(self, conditions: list[Condition]) -> bool:
-        """Whether two or more measurements are pinned to values with next to nothing around them."""
-        if self.is_sparse:
-            return False
-        wider, pinned = [], 0
-        for condition in conditions:
-            values = np.unique(column := self.values[:, condition.column])
-            if condition.column in self.categories or len(values) < RANGES or condition.low == -np.inf:
-                wider.append(condition)
-                continue
-            spread, width = column[np.isfinite(column)].std(), condition.high - condition.low
-            margin = max(width, AROUND * spread)
-            wider.append(replace(condition, low=condition.low - margin, high=condition.high + margin))
-            pinned += width <= spread / 2
+        """Whether two or more measurements are pinned to values with next to nothing around."""
+        wider = [self._widened(condition) for condition in conditions]
+        pinned = sum(wide is not own for wide, own in zip(wider, conditions, strict=True))
         return pinned >= 2 and self.match(conditions).sum() >= ALONE * self.match(wider).sum()
+
+    def _widened(self, condition: Condition) -> Condition:
+        """A narrow range of a measurement with its surroundings; any other condition as it is."""
+        if self.is_sparse or condition.column in self.categories or condition.low == -np.inf:
+            return condition
+        column = self.values[:, condition.column]
+        column = column[np.isfinite(column)]
+        values, width = np.unique(column), condition.high - condition.low
+        if len(values) < MEASURED or width > column.std() / 2:
+            return condition
+        margin = max(width, AROUND * column.std(), 1.01 * np.median(np.diff(values)))
+        return replace(condition, low=condition.low - margin, high=condition.high + margin)
 
     def name(self, condition: Condition) -> str:
         if self.is_sparse:

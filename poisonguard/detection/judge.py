@@ -41,7 +41,7 @@ def hear(scene: Scene, proposal: Proposal) -> Hearing | None:
     """The witnesses' case against a set, or None if they have none."""
     if proposal.shape == "extreme":
         return Hearing(np.inf)
-    rows = proposal.rows[:: -(-len(proposal.rows) // HEARD_ROWS)]
+    rows = _heard(proposal.rows)
     hidden = np.union1d(proposal.rows, proposal.context)
     bar = proposal.bar * (NEAR_BAR if len(scene.trusted) else 1)
     stiff = scene.hear(hidden, like=scene.stiff)
@@ -57,6 +57,14 @@ def hear(scene: Scene, proposal: Proposal) -> Hearing | None:
     sureness = witness.on(scene.sample[others]).sureness
     depth = np.mean(sureness < np.median(witness.on(rows).sureness))
     return Hearing(surprise, float(forced.sum() - 1) / max(1, np.sum(~others)), float(depth))
+
+
+def still_contradicted(scene: Scene, proposal: Proposal) -> bool:
+    """Whether a flagged set, which the scene lacks, looks wrong now that the others are out too."""
+    if proposal.shape == "extreme":
+        return True
+    surprise = _surprise(scene, scene.supple, _heard(proposal.rows), proposal.disguise)
+    return surprise > NEAR_BAR * proposal.bar / 2
 
 
 def contradicted(effect: Effect) -> np.ndarray:
@@ -94,6 +102,10 @@ def decide(proposal: Proposal, hearing: Hearing, effect: Effect, ordinary: Effec
     if troubling and hearing.depth > DEEPEST and hearing.surprise > FLAT:
         return "held" if proposal.shape == "ambiguous" else "flagged"
     return "held" if troubling else None
+
+
+def _heard(rows: np.ndarray) -> np.ndarray:
+    return rows[:: -(-len(rows) // HEARD_ROWS)]
 
 
 def _surprise(scene: Scene, witness: Testimony, rows: np.ndarray, disguise: np.ndarray | None) -> float:

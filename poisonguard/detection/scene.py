@@ -35,10 +35,11 @@ class Scene:
     seed: int
     by_rank: bool = False
 
-    def without(self, rows: np.ndarray) -> "Scene":
-        present = self.present.copy()
-        present[rows] = False
-        return replace(self, present=present)
+    def moved(self, rows: np.ndarray, present: bool) -> "Scene":
+        """The scene with these rows taken out, or put back."""
+        mask = self.present.copy()
+        mask[rows] = present
+        return replace(self, present=mask)
 
     def with_best_basis(self) -> "Scene":
         """Linear witnesses read values or ranks, whichever explains these answers better."""

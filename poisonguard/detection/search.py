@@ -85,7 +85,7 @@ class Trial:
     def run(self, scene: Scene, verbose: bool | None) -> None:
         """Give the proposers turns until each has had one since the last flag."""
         turns, quiet = ROUNDS * len(PROPOSERS), 0
-        earlier, self.dismissed = len(self.held), []
+        earlier, self.dismissed, accused = len(self.held), [], []
         for propose in track(islice(cycle(PROPOSERS), turns), "Judging suspects", turns, verbose):
             quiet += 1
             for proposal in list(propose(scene)):
@@ -94,12 +94,22 @@ class Trial:
                     self.held.append(finding)
                 elif finding is not None:
                     self.flagged.append(finding)
-                    scene, quiet = scene.without(finding.rows), 0
+                    accused.append((replace(proposal, rows=finding.rows), finding))
+                    scene, quiet = scene.moved(finding.rows, present=False), 0
                     # What was held may have been that poison's doing: it must come up again.
                     self.held[earlier:] = [] if self.refits < MOST_REFITS else self.held[earlier:]
             if quiet == len(PROPOSERS):
                 break
+        self._reconsider(scene, accused[:-1])
         self.held = _disjoint(self.held, scene.present.copy())
+
+    def _reconsider(self, scene: Scene, accused: list[tuple[Proposal, Finding]]) -> None:
+        """Readmit the sets that looked wrong only to witnesses misled by poison found later."""
+        for proposal, finding in accused:
+            if not judge.still_contradicted(scene, proposal):
+                self.flagged.remove(finding)
+                scene = scene.moved(finding.rows, present=True)
+        self.bench = replace(self.bench, fitted=scene.present)
 
     def _try(self, scene: Scene, proposal: Proposal) -> Finding | None:
         rows = _removable(scene, proposal.rows[~self.cleared[proposal.rows]])

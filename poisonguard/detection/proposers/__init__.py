@@ -16,15 +16,16 @@ from poisonguard.detection.scene import Scene
 
 Proposer = Callable[[Scene], Iterable[Proposal]]
 
-# The most specific come first, so that a set gets the reason that says most about it.
+# Gross faults go first, since they mislead the witnesses about honest rows. Then the more specific
+# a proposer, the earlier, so that a set gets the reason that says most about it.
 PROPOSERS: tuple[Proposer, ...] = (
-    sources,
     masked_outliers,
-    triggers,
+    far_rows,
+    sources,
     islands,
+    triggers,
     wordings,
     reversals,
-    far_rows,
     regions,
     scattered,
 )

@@ -18,7 +18,7 @@ HINT = 6.0  # The log likelihood ratio that makes a ball worth following.
 EVIDENCE = 22.0  # Twice the log of the number of balls tried; they overlap and are then moved.
 SEEDS, STEPS = 4, 4
 SLACK = 0.01  # Added to every expected rate, since a linear witness is never exactly right.
-FRINGE = 0.05  # A region reaches as far as its answer is this much more common than expected.
+FRINGE = 0.15  # A region reaches as far as its answer's excess stays at this part of the core's.
 # The share of a ball's core that gives the answer: enough to sway a model, and all but pure.
 CROWDED, PURE = 0.35, 0.85
 BAR = 1.3
@@ -82,7 +82,7 @@ def _settle(scene: Scene, view: View, ball: np.ndarray) -> Iterator[Proposal]:
         hits = same[order[: len(sizes)]]
         evidence = excess(hits.cumsum(), sizes, chance.cumsum() / sizes + SLACK)
         core = evidence.argmax() + 1
-        size = max(core, np.cumsum(hits - chance - FRINGE).argmax() + 1)
+        size = max(core, np.cumsum(hits - chance - FRINGE * hits[:core].mean()).argmax() + 1)
         ball, suspects = order[:size], order[:size][hits[:size] & (chance[:size] < 0.5)]
         if evidence.max() < EVIDENCE / 2 or len(suspects) < FEWEST:
             return

@@ -52,18 +52,26 @@ def reversals(scene: Scene) -> Iterator[Proposal]:
     trimmed = np.argsort(-scene.stiff_view.surprise)[: int(TRIMMED * len(scene.sample))]
     balls = [ball for more, kind in enumerate(seeds(scene)) for _, ball in kind[: 1 + more]]
     scene = replace(scene, by_rank=False)  # Ranks flatten the far ends, which matter here.
-    crowds = (_settle(scene, scene.sample[start]) for start in (trimmed, *balls))
-    crowd = max(filter(None, crowds), key=lambda crowd: crowd.surplus, default=None)
-    if crowd is None or crowd.surplus < SURPLUS:
-        return
-    # A rare class and its reversed twin each make the other look wrong. Poison is the sharper.
-    found, levels = crowd.among(scene.sample), scene.answers.levels[scene.sample]
-    rivals = (levels == np.bincount(levels[found]).argmax()) & ~found
-    rival = _settle(scene, scene.sample[rivals]) if rivals.mean() < SUREST else None
-    if rival and rival.surplus > crowd.surplus / 2 and rival.rate > crowd.rate:
-        crowd = rival
-    rows = scene.rows[crowd.among(scene.rows)]
-    yield Proposal(rows, "reversal", REASON, "clear", raised(BAR, rows))
+    starts = (trimmed, *balls, *_halves(scene))
+    crowds = [_settle(scene, scene.sample[start]) for start in starts]
+    crowds = [crowd for crowd in crowds if crowd and crowd.surplus >= SURPLUS]
+    if crowds:
+        # A rare class and its reversed twin each make the other look wrong. Poison is the sharper.
+        most = max(crowd.surplus for crowd in crowds)
+        crowd = max(crowds, key=lambda crowd: crowd.rate * min(crowd.surplus, most / 2))
+        rows = scene.rows[crowd.among(scene.rows)]
+        yield Proposal(rows, "reversal", REASON, "clear", raised(BAR, rows))
+
+
+def _halves(scene: Scene) -> list[np.ndarray]:
+    """The rarer of two classes, cut across its main axis: reversed rows can be most of it."""
+    levels = scene.answers.levels[scene.sample]
+    rare = np.flatnonzero(levels == np.bincount(levels).argmin())
+    if scene.answers.count > 2 or not scene.views or not 2 * SURPLUS < len(rare) < SUREST * len(levels):
+        return []
+    rows = scene.views[0].coordinates[rare]
+    side = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)[0][:, 0] > 0
+    return [rare[side], rare[~side]]
 
 
 def _settle(scene: Scene, hidden: np.ndarray) -> Crowd | None:

@@ -23,7 +23,7 @@ PURE = 0.8  # The share of the marked rows that give the answer.
 # honest patterns that witnesses contradict came to at most 0.82 of that. Rows taken from one class
 # alone can vary less, so down to the second figure a pattern only has the higher bar to clear.
 VARIED, LESS_VARIED = 0.85, 0.65
-BAR, HIGH_BAR = 1.5, 3.5
+SPIKE_BAR, BAR, HIGH_BAR = 0.7, 1.5, 3.5
 
 
 def triggers(scene: Scene) -> Iterator[Proposal]:
@@ -33,7 +33,7 @@ def triggers(scene: Scene) -> Iterator[Proposal]:
         seeds = sorted(_seeds(items.matrix, answers, missed), key=lambda seed: -seed[0])
         sets = (items.rows_with(pair, among) for _, pair, among in seeds)
         for place, rows in distinct(sets, len(answers), SEEDS):
-            if variety.among(scene.sample[rows], but=3) >= LESS_VARIED:
+            if items.is_sparse or variety.among(scene.sample[rows], but=3) >= LESS_VARIED:
                 answer = answers[rows].typical()
                 conditions = _grow(items, seeds[place][1], answers.same(answer)[0])
                 yield from _propose(scene, items, conditions, answer, variety)
@@ -129,7 +129,7 @@ def _propose(
     if not FEWEST <= same.sum() <= LARGEST * len(scene.sample) or same.mean() < 0.5:
         return
     varied = variety.among(marked, but=len(conditions))
-    if varied < LESS_VARIED:
+    if varied < LESS_VARIED and not items.is_sparse:
         return
     all_but_one = [np.delete(each, at, axis=0).all(axis=0).sum() for at in range(len(each))]
     lift = np.median(len(marked) / (all_but_one * each.mean(axis=1)))
@@ -139,7 +139,7 @@ def _propose(
     if lone and pure and items.is_sparse:
         shape = "clear"
     # Extreme values can by themselves make a witness expect the planted answer.
-    pinned = pure and items.is_spike(conditions)
+    pinned = shape == "clear" and items.is_spike(conditions)
     near = items.select(conditions, scene.rows)
     rows, names = near[scene.answers[near].same(answer)[0]], tuple(map(items.name, conditions))
     place = "the text" if items.words is not None else ", ".join(map(repr, names))
@@ -148,7 +148,7 @@ def _propose(
         "trigger",
         f"One answer and one pattern in {place}, like a backdoor trigger.",
         shape,
-        raised(HIGH_BAR if lone or varied < VARIED else BAR, rows),
+        raised(HIGH_BAR if lone or varied < VARIED else SPIKE_BAR if pinned else BAR, rows),
         near,
         np.flatnonzero(variety.pinned(marked)) if pinned else None,
         names if items.words is None else (),
