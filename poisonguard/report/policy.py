@@ -41,15 +41,14 @@ class Tally:
 
     @classmethod
     def of(cls, report: "Report") -> "Tally":
+        left_in = report.findings if report.trained_on_flagged else ()
         return cls(
             rows=report.n_rows,
             flagged=int(report.flagged.sum()),
             held=int(report.held.sum()),
             over_limit=report.over_limit,
             flagged_in_model=sum(
-                len(finding.rows)
-                for finding in report.findings
-                if finding.outcome == "flagged" and in_model(finding, report)
+                len(f.rows) for f in left_in if f.outcome == "flagged" and in_model(f, report)
             ),
             dropped_in_model=0,
             max_removed=report.max_removed,

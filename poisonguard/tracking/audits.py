@@ -112,7 +112,8 @@ def _stage(folder: Path, guard: Any, data: Dataset) -> _Staged:
     findings = tables.findings_table(report, rows, values)
     rows.to_parquet(folder / "rows.parquet", use_dictionary=False)
     findings.to_parquet(folder / "findings.parquet")
-    tables.shown_table(findings).to_json(folder / "findings.json", orient="split", index=False)
+    shown = tables.shown_table(report, values)
+    shown.to_json(folder / "findings.json", orient="split", index=False)
     if values:
         columns = tables.write_datasets(folder, data, report.flagged)
     else:

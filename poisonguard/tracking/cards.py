@@ -15,10 +15,10 @@ from poisonguard.report.wording import amount, plain
 
 MAX_CARDS = 25  # About what one person answers with care in a sitting.
 PREVIEW_CHARACTERS = 1000  # The width of MLflow's columns for the two halves of a card.
-SAMPLE_ROWS = 5
-SAMPLE_COLUMNS = 8
-SAMPLE_CHARACTERS = 120  # Of one row, shared among its cells.
-MIN_CELL_CHARACTERS = 24
+SAMPLE_ROWS = 4
+SAMPLE_COLUMNS = 12
+NAME_CHARACTERS = 40
+LINE_CHARACTERS = 360  # One column's cells together, so that a long text leaves room for others.
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|!#&~$]")
 # Bare addresses become links even when escaped. An invisible word joiner breaks them up.
@@ -81,16 +81,19 @@ def _rest(rest: list[tuple[int, Finding]], data: Dataset | None) -> Card:
 
 
 def _sample(rows: np.ndarray, named: tuple[str, ...], data: Dataset | None) -> str:
-    """Some of the rows as a table: with as much of them as a card has room for."""
+    """Some of the rows side by side, since a card is narrow, with as many columns as fit."""
     shown = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_ROWS)).astype(int)]
-    columns = [("position", shown.tolist()), *([] if data is None else _cells(shown, named, data))]
-    width = max(MIN_CELL_CHARACTERS, SAMPLE_CHARACTERS // max(1, len(columns) - 2))
-    while len(table := _table(columns, width, len(rows))) > PREVIEW_CHARACTERS:
-        if width > MIN_CELL_CHARACTERS:
-            width -= 8
-        else:
-            columns.pop()
-    return table
+    columns = [] if data is None else _cells(shown, named, data)
+    head = "|" + "".join(f"|row {row}" for row in shown) + "|\n" + "|---" * (len(shown) + 1) + "|"
+    more = f"\n\n{len(shown)} of {count_rows(len(rows))}." if len(rows) > len(shown) else ""
+    for name, cells in columns:
+        texts = [
+            plain(name, NAME_CHARACTERS),
+            *(plain(c, LINE_CHARACTERS // len(shown)) for c in cells),
+        ]
+        line = f"\n|{'|'.join(map(escaped, texts))}|"
+        head += line if len(head + line + more) <= PREVIEW_CHARACTERS else ""
+    return head + more
 
 
 def _cells(rows: np.ndarray, named: tuple[str, ...], data: Dataset) -> list[tuple[str, list[Any]]]:
@@ -107,11 +110,3 @@ def _cells(rows: np.ndarray, named: tuple[str, ...], data: Dataset) -> list[tupl
     others = ([] if sample.provenance is None else list(sample.provenance.items())) + others
     others.sort(key=lambda column: column[0] not in named)
     return columns + [(name, cells.tolist()) for name, cells in others[:SAMPLE_COLUMNS]]
-
-
-def _table(columns: list[tuple[str, list[Any]]], width: int, total: int) -> str:
-    cells = [[escaped(plain(cell, width)) for cell in (name, *values)] for name, values in columns]
-    header, *body = zip(*cells, strict=True)
-    lines = [f"|{'|'.join(line)}|" for line in (header, ["---"] * len(header), *body)]
-    more = f"\n\n{len(body)} of {count_rows(total)}." if total > len(body) else ""
-    return "\n".join(lines) + more

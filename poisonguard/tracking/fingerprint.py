@@ -7,6 +7,7 @@ padding inside a tree's nodes, and on counters that `predict` moves.
 import hashlib
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pickle import PicklingError
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -24,6 +25,7 @@ VOLATILE = frozenset({"_sklearn_version", "_stop_words_id", "training"})
 # Objects that give their own state: neighbour trees, LightGBM, XGBoost.
 STATE_METHODS = ("get_arrays", "model_to_string", "save_raw")
 SCALARS = (type(None), bool, int, float, complex, str)
+NUMPY_SCALARS = (np.number, np.bool, np.str_)
 
 
 def fingerprint(model: Any) -> str:
@@ -53,7 +55,7 @@ class _Walk:
 
     def encode(self, value: Any) -> bytes:
         """A scalar's text, or the hash of an object's parts."""
-        value = value.item() if isinstance(value, np.number | np.bool | np.str_) else value
+        value = value.item() if isinstance(value, NUMPY_SCALARS) else value
         if type(value) in SCALARS or isinstance(value, np.inexact):  # Long doubles stay numpy's.
             return ascii(value).encode() + b","
         if id(value) in self.ancestors:
@@ -97,7 +99,7 @@ class _Walk:
         name = getattr(value, "__qualname__", value.__name__)
         self.modules.add(module)
         if isinstance(value, FunctionType) and (module == "__main__" or "<" in name):
-            return [name, value.__code__, value.__defaults__, value.__closure__]
+            return [name, value.__code__, value.__defaults__, _closure(value)]
         return [module.partition(".")[0], name]
 
 
@@ -123,11 +125,19 @@ def _state(value: Any) -> Any:
             return getattr(value, method)()
     try:
         recipe = value.__reduce_ex__(4)
-    except (TypeError, RuntimeError, PicklingError):
-        return getattr(value, "cell_contents", None)  # A closure's cell; else a lock or a file.
+    except (TypeError, ValueError, RuntimeError, PicklingError):
+        return None  # A lock, a file or a pointer, which no saved model has either.
     if isinstance(recipe, str):
         return recipe
     return [list(part) if isinstance(part, Iterator) else _lasting(part) for part in recipe[1:]]
+
+
+def _closure(function: FunctionType) -> list[Any]:
+    contents = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable was never set.
+            contents.append(cell.cell_contents)
+    return contents
 
 
 def _lasting(state: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import mlflow
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import RestException
+from mlflow.utils.logging_utils import disable_logging, enable_logging
 
 from poisonguard.errors import GateError, InputError
 from poisonguard.report.policy import Policy
@@ -93,8 +94,7 @@ def promote(
             version = decision.version
             tag_version(store, version.name, version.version, tags)
         else:
-            source = decision.model_uri if decision.model is None else decision.model.uri
-            version = mlflow.register_model(source, name, tags=tags)
+            version = _create_version(decision, name, tags)
         if alias is not None:
             store.client.set_registered_model_alias(version.name, alias, version.version)
     except RestException as error:
@@ -106,6 +106,15 @@ def promote(
         # The server's policy is stricter than ours, so the override is needed after all.
         return promote(replace(decision, reasons=[refusal]), policy, name, alias, override, tags)
     return version
+
+
+def _create_version(decision: Decision, name: str | None, tags: dict[str, Any]) -> ModelVersion:
+    source = decision.model_uri if decision.model is None else decision.model.uri
+    disable_logging()  # MLflow prints "Successfully registered" before a server has agreed.
+    try:
+        return mlflow.register_model(source, name, tags=tags)
+    finally:
+        enable_logging()
 
 
 def decide(store: Store, model_uri: str, policy: Policy, may_load: bool) -> Decision:

@@ -4,7 +4,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,9 +71,12 @@ def recall(guard: Any, data: Dataset) -> History:
 def record(guard: Any) -> None:
     """Note which model the audit covers, and log the audit if a run is active."""
     pipeline, run = pipeline_fitting(guard), _active_run(guard)
+    covers = []
+    with suppress(RecursionError):  # A model too deep to walk cannot be saved either.
+        covers = [fingerprint(model) for model in (guard, pipeline) if model is not None]
     # A plain dict, so that a saved guard needs no further class to be trusted.
     guard._audit = {
-        "covers": [fingerprint(model) for model in (guard, pipeline) if model is not None],
+        "covers": covers,
         "transformed": pipeline is not None,
         "run_id": None if run is None else run.info.run_id,
         "id": None,

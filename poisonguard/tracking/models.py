@@ -5,9 +5,7 @@ from importlib.metadata import packages_distributions, version
 from typing import Any
 
 import mlflow.sklearn
-import skops.io
 from mlflow.models.model import ModelInfo
-from skops.io.exceptions import UnsupportedTypeException
 
 from poisonguard.tracking.audits import log_audit, run_for
 from poisonguard.tracking.fingerprint import fingerprint, packages
@@ -56,6 +54,9 @@ def _format(model: Any, chosen: str | None) -> dict[str, Any]:
     """skops, which runs no code on loading, wherever it brings the very same model back."""
     if chosen not in (None, "skops"):
         return {"serialization_format": chosen}
+    import skops.io
+    from skops.io.exceptions import UnsupportedTypeException
+
     try:
         saved = skops.io.dumps(model)
         trusted = skops.io.get_untrusted_types(data=saved)

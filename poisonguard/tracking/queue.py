@@ -1,18 +1,27 @@
 """MLflow's review queue: one trace for each card, and one assessment for each click."""
 
+import base64
+import json
 import re
 import secrets
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from mlflow.entities import Run, TraceInfo, TraceLocation, TraceState
+from mlflow.entities import Run, RunTag, TraceInfo, TraceLocation, TraceState
 from mlflow.exceptions import MlflowException
 from mlflow.genai import label_schemas, review_queues
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracing.client import TracingClient
-from mlflow.tracing.constant import TRACE_SCHEMA_VERSION, TRACE_SCHEMA_VERSION_KEY, TraceMetadataKey
+from mlflow.tracing.constant import (
+    TRACE_SCHEMA_VERSION,
+    TRACE_SCHEMA_VERSION_KEY,
+    SpanAttributeKey,
+    TraceMetadataKey,
+)
 
 from poisonguard.tracking.store import Store, every
 
@@ -24,6 +33,9 @@ INSTRUCTION = "Keep: the rows are right, train on them. Drop: leave them out of 
 QUEUE_TAG = "poisonguard.queue"  # On a run that has cards.
 CARD_TAG = "poisonguard.card"
 CARD = re.compile(r"(\w+)/([\w-]+)/(held|flagged)/(\d+)-(\d+)")  # Run, audit, outcome, findings.
+KIND_TAG = "mlflow.experimentKind"  # Unset, the UI takes an experiment with traces for a GenAI one.
+NAME_TAG = "mlflow.traceName"
+LOCATION_TAG = "mlflow.artifactLocation"  # On a trace: where its spans are kept.
 UNSUPPORTED = ("ENDPOINT_NOT_FOUND", "NOT_IMPLEMENTED", "FEATURE_DISABLED", "PERMISSION_DENIED")
 
 
@@ -59,13 +71,17 @@ def enqueue(store: Store, run: Run, audit_id: str, cards: "list[Card]") -> str |
         if error.error_code in UNSUPPORTED:
             return None
         raise
-    store.client.set_tag(run.info.run_id, QUEUE_TAG, "true", synchronous=True)
+    store.client.log_batch(run.info.run_id, tags=[RunTag(QUEUE_TAG, "true")], synchronous=True)
+    if KIND_TAG not in store.client.get_experiment(experiment_id).tags:
+        with suppress(MlflowException):  # Another fit has just set it.
+            store.client.set_experiment_tag(experiment_id, KIND_TAG, "custom_model_development")
     # Written directly, since spans can be sampled away, switched off or joined to a user's trace.
-    # The queue shows the newest trace first.
+    # The queue lists the newest trace first, and starts on the one that was added last.
     client, now = TracingClient(store.client.tracking_uri), time.time_ns() // 10**6
-    traces = [_trace(run, audit_id, card, now - place) for place, card in enumerate(cards)]
-    ids = [client.start_trace(trace).trace_id for trace in traces]
-    review_queues.add_items_to_review_queue(queue.queue_id, item_ids=ids)
+    for place, card in reversed(list(enumerate(cards))):
+        trace = client.start_trace(_trace(run, audit_id, card, now - place))
+        get_artifact_repository(trace.tags[LOCATION_TAG]).upload_trace_data(_spans(trace))
+        review_queues.add_items_to_review_queue(queue.queue_id, item_ids=[trace.trace_id])
     return queue.queue_id
 
 
@@ -122,6 +138,27 @@ def _trace(run: Run, audit_id: str, card: "Card", milliseconds: int) -> TraceInf
         },
         tags={
             CARD_TAG: f"{run.info.run_id}/{audit_id}/{card.outcome}/{card.first}-{card.last}",
-            "mlflow.traceName": f"Finding {card.first}",
+            NAME_TAG: f"Finding {card.first}",
         },
     )
+
+
+def _spans(trace: TraceInfo) -> str:
+    """The UI shows a card only for a trace that has a span with inputs and outputs."""
+    attributes = {
+        SpanAttributeKey.REQUEST_ID: trace.trace_id,
+        SpanAttributeKey.SPAN_TYPE: "UNKNOWN",
+        SpanAttributeKey.INPUTS: trace.request_preview,
+        SpanAttributeKey.OUTPUTS: trace.response_preview,
+    }
+    span = {
+        "trace_id": base64.b64encode(bytes.fromhex(trace.trace_id.removeprefix("tr-"))).decode(),
+        "span_id": base64.b64encode(secrets.token_bytes(8)).decode(),
+        "parent_span_id": None,
+        "name": trace.tags[NAME_TAG],
+        "start_time_unix_nano": trace.request_time * 10**6,
+        "end_time_unix_nano": trace.request_time * 10**6,
+        "status": {"code": "STATUS_CODE_OK"},
+        "attributes": {key: json.dumps(value) for key, value in attributes.items()},
+    }
+    return json.dumps({"spans": [span]})

@@ -1,5 +1,6 @@
 """MLflow as the commands use it: chosen by the usual variables, quiet, and quick to give up."""
 
+import logging
 import os
 import shlex
 from collections.abc import Iterator
@@ -7,7 +8,6 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import mlflow
-from mlflow.utils.logging_utils import disable_logging
 
 from poisonguard.errors import InputError
 from poisonguard.tracking.store import check_server
@@ -25,8 +25,7 @@ def connect(tracking_uri: str | None = None) -> None:
     """Prepare MLflow for a command, and fail within seconds if its server is down."""
     for name, value in COMMAND_DEFAULTS.items():
         os.environ.setdefault(name, value)
-    if "MLFLOW_LOGGING_LEVEL" not in os.environ:
-        disable_logging()
+    logging.getLogger("mlflow").setLevel(os.environ.get("MLFLOW_LOGGING_LEVEL", "ERROR").upper())
     if tracking_uri is not None:
         mlflow.set_tracking_uri(tracking_uri)
     try:

@@ -57,6 +57,7 @@ class _Gate:
 
     @classmethod
     def from_environment(cls, authenticated: bool = False) -> "_Gate":
+        os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         patterns = [part.strip() for part in os.environ.get("POISONGUARD_MODELS", "").split(",")]
         policy = as_policy(os.environ.get("POISONGUARD_POLICY") or None)
         return cls(

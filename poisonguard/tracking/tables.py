@@ -1,5 +1,6 @@
 """The tables that an audit writes, and their pandera schemas."""
 
+from collections.abc import Iterable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,11 @@ import pandera.pandas as pa
 import pyarrow
 from scipy import sparse
 
-from poisonguard.containers import unique_names
+from poisonguard.containers import as_text, unique_names
 from poisonguard.dataset import Dataset
 from poisonguard.hashing import HASH_BYTES
 from poisonguard.report import Report
 from poisonguard.report.policy import in_model
-from poisonguard.report.wording import plain
 from poisonguard.tracking.verdicts import keys_of
 
 SHOWN_FINDINGS = 1000  # In the table that the UI shows; findings.parquet has them all.
@@ -95,23 +95,18 @@ def findings_table(report: Report, rows: pd.DataFrame, values: bool) -> pd.DataF
     return FINDINGS.validate(pd.concat([part.reset_index(drop=True) for part in parts], axis=1))
 
 
-def shown_table(findings: pd.DataFrame) -> pd.DataFrame:
+def shown_table(report: Report, values: bool) -> pd.DataFrame:
     """The worst findings for the UI, whose grid sorts only fixed-width numbers properly."""
-    table = findings[findings["finding"] <= SHOWN_FINDINGS]
-    lines = [
-        (
-            number,
-            part["outcome"].iat[0],
-            len(part),
-            "" if np.isnan(shift := part["shift"].iat[0]) else f"{shift:.8f}",
-            ": ".join(filter(None, (part["where"].iat[0], part["reason"].iat[0]))),
-            plain(tuple(part["row"].iloc[:SHOWN_POSITIONS]), 200)
-            + ", …" * (len(part) > SHOWN_POSITIONS),
-        )
-        for number, part in table.groupby("finding")
-    ]
-    shown = pd.DataFrame(lines, columns=list(SHOWN.columns))
-    return SHOWN.validate(shown.astype({name: str(kind) for name, kind in SHOWN.dtypes.items()}))
+    found = report.findings[:SHOWN_FINDINGS]
+    shown = {
+        "finding": np.arange(1, len(found) + 1),
+        "outcome": _text(finding.outcome for finding in found),
+        "rows": np.array([len(finding.rows) for finding in found], dtype=int),
+        "shift": _text("" if f.shift is None else f"{f.shift:.8f}" for f in found),
+        "reason": _text(str(finding) if values else finding.reason for finding in found),
+        "positions": _text(_positions(finding.rows) for finding in found),
+    }
+    return SHOWN.validate(pd.DataFrame(shown))
 
 
 def write_datasets(folder: Path, data: Dataset, flagged: np.ndarray) -> dict[str, Any]:
@@ -125,8 +120,7 @@ def write_datasets(folder: Path, data: Dataset, flagged: np.ndarray) -> dict[str
     }
     frames = {role: frame for role, frame in parts.items() if frame is not None}
     table = pd.concat(frames.values(), axis=1)
-    table.columns = [name.encode(errors="backslashreplace").decode() for name in table.columns]
-    *names, position = unique_names([*table.columns, "row"])
+    *names, position = unique_names([*_text(table.columns), "row"])
     table = table.set_axis(names, axis=1).rename_axis(position)
     table.attrs = {}  # The user's own notes on the frame, which need not be storable.
 
@@ -135,7 +129,7 @@ def write_datasets(folder: Path, data: Dataset, flagged: np.ndarray) -> dict[str
     columns = {role: part.tolist() for role, part in zip(frames, roles, strict=True)}
     columns["as_text"] = [name for name, column in table.items() if not _storable(column)]
     for name in columns["as_text"]:
-        table[name] = _text(table[name].tolist()).mask(table[name].isna().to_numpy())
+        table[name] = _text(as_text(table[name])).array
     write_split(folder, table, flagged)
     if data.is_sparse:
         sparse.save_npz(folder / "cleaned.npz", data.features[~flagged], compressed=False)
@@ -150,6 +144,10 @@ def write_split(folder: Path, table: pd.DataFrame, flagged: np.ndarray) -> None:
         part = table.take(np.flatnonzero(rows))
         DATASET.validate(part, inplace=True)
         part.to_parquet(folder / f"{name}.parquet", index=True, use_dictionary=repeating)
+
+
+def _positions(rows: np.ndarray) -> str:
+    return ", ".join(map(str, rows[:SHOWN_POSITIONS])) + ", …" * (len(rows) > SHOWN_POSITIONS)
 
 
 def _column(name: str, values: np.ndarray | None) -> pd.DataFrame | None:
@@ -167,8 +165,8 @@ def _storable(column: pd.Series) -> bool:
     return True
 
 
-def _text(values: list[Any]) -> pd.Series:
-    """The values as valid UTF-8, which text that was decoded from broken bytes is not."""
-    return pd.Series(
-        [str(v).encode(errors="backslashreplace").decode() for v in values], dtype="str"
-    )
+def _text(values: Iterable[str | None]) -> pd.Series:
+    """The texts as valid UTF-8, which those that were decoded from broken bytes are not."""
+    texts = list(values)
+    valid = {text: text and text.encode(errors="backslashreplace").decode() for text in set(texts)}
+    return pd.Series(list(map(valid.get, texts)), dtype="str")

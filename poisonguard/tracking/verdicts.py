@@ -13,18 +13,21 @@ from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import pyarrow
 from mlflow.entities import RunTag
 
-from poisonguard.dataset import Dataset
 from poisonguard.findings import Verdict
 from poisonguard.report.policy import Tally
 from poisonguard.tracking import queue
 from poisonguard.tracking.store import Store, every, sha256, while_reachable
 from poisonguard.tracking.stored import FORMAT, Audit, audit_ids
+
+if TYPE_CHECKING:
+    from poisonguard.dataset import Dataset
 
 KEY = ["hash", "copy"]
 REVIEWED_TAG = "poisonguard.reviewed"
@@ -46,12 +49,11 @@ class Answers:
         return matched.assign(keep=keeps[matched["verdict"]])
 
 
-def keys_of(data: Dataset) -> pd.DataFrame:
+def keys_of(data: "Dataset") -> pd.DataFrame:
     """Each row's position, its hash, and how many rows before it have that hash."""
-    hashes = pyarrow.array(data.hashes).cast(pyarrow.large_string())
-    codes = hashes.dictionary_encode().indices.to_numpy()
-    copies = pd.Series(codes).groupby(codes, sort=False).cumcount()
-    return pd.DataFrame({"row": copies.index, "hash": pd.array(hashes, "str"), "copy": copies})
+    hashes = pd.Series(pyarrow.array(data.hashes).cast(pyarrow.large_string()), dtype="str")
+    copies = hashes.groupby(hashes, sort=False).cumcount()
+    return pd.DataFrame({"row": hashes.index, "hash": hashes, "copy": copies})
 
 
 def answers_in(store: Store, experiment_id: str) -> Answers:
@@ -63,7 +65,7 @@ def answers_in(store: Store, experiment_id: str) -> Answers:
     return Answers([verdict for verdict, _ in given], keys)
 
 
-def verdicts_on(data: Dataset, experiment_id: str) -> tuple[Verdict, ...]:
+def verdicts_on(data: "Dataset", experiment_id: str) -> tuple[Verdict, ...]:
     """The experiment's verdicts, each with the positions that its rows have in this data."""
     answers = while_reachable(lambda: answers_in(Store(), experiment_id))
     if not answers.verdicts:

@@ -22,7 +22,7 @@ from tests.mlflow_fixtures import free_port
 from tests.tracking.cases import TYPOS, cleaning, folder_of, log_plainly, positions, run, table
 
 NOT_LOGGED = "its audit was not logged"
-WRITES = ["log_artifacts", "log_inputs", "log_batch", "set_tag"]
+WRITES = ["log_artifacts", "log_inputs", "log_batch"]
 
 KILLED_BEFORE_THE_LAST_WRITE = """
 import os, signal, mlflow
@@ -31,7 +31,7 @@ from tests.tracking.cases import cleaning, table
 
 log_batch = mlflow.MlflowClient.log_batch
 def dying(client, run_id, **batch):
-    if "tags" in batch:
+    if any(tag.key.startswith("poisonguard.audit.") for tag in batch.get("tags", ())):
         os.kill(os.getpid(), signal.SIGKILL)
     log_batch(client, run_id, **batch)
 mlflow.MlflowClient.log_batch, Report.to_html = dying, lambda report, rows: ""

@@ -23,6 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, SplineTransformer
 
 from poisonguard.tracking.fingerprint import fingerprint, packages
+from tests.tracking.cases import cleaning
 
 rng = np.random.default_rng(0)
 NUMBERS = rng.normal(size=(60, 3))
@@ -114,6 +115,14 @@ def test_state_that_cannot_be_saved_does_not_stop_a_fit():
     model = svm.SVC()
     model.lock, model.me, model.rows = threading.Lock(), model, (row for row in NUMBERS)
     assert fingerprint(model) == fingerprint(model) != fingerprint(clone(model))
+
+
+def test_a_model_too_deep_to_walk_still_fits():
+    step = FunctionTransformer()
+    step.nested = []
+    for _ in range(sys.getrecursionlimit()):
+        step.nested = [step.nested]
+    assert make_pipeline(step, cleaning()).fit(NUMBERS, LABELS)[-1].report_.passed
 
 
 def test_another_process_agrees(tmp_path):

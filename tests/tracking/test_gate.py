@@ -7,6 +7,7 @@ import sys
 import mlflow
 import numpy as np
 import pytest
+import skops.io
 import yaml
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -76,6 +77,14 @@ def test_the_logged_model_is_the_cleaned_one_and_needs_no_poisonguard():
     )
     scaled = np.delete(StandardScaler().fit_transform(X), TYPOS, axis=0)
     assert intercept == pytest.approx(Ridge().fit(scaled, y.drop(TYPOS)).intercept_)
+
+
+def test_the_guard_itself_passes_in_mlflows_default_format():
+    with mlflow.start_run():
+        guard = cleaning().fit(*table())
+        trusted = skops.io.get_untrusted_types(data=skops.io.dumps(guard))
+        uri = log_plainly(guard, serialization_format="skops", skops_trusted_types=trusted)
+    assert check_model(uri).passed
 
 
 def test_a_model_that_autolog_logged_passes(monkeypatch):

@@ -19,7 +19,8 @@ TESTS = [
     "test_approved.py",
     "test_faults.py",
 ]
-NO_DATABASE = "not without_a_run and not needs_no_poisonguard and not without_the_queue"
+# Slow tests that are not about the database.
+NO_DATABASE = "not (without_a_run or needs_no_poisonguard or without_the_queue or arrow_chunk)"
 
 
 @pytest.fixture
@@ -61,7 +62,8 @@ def test_the_tracking_tests_pass_on_postgresql(postgres, tmp_path):
         text=True,
         check=False,
     )
-    assert result.returncode == 0, result.stdout
+    print(result.stdout)
+    assert result.returncode == 0
     database = psycopg2.connect(postgres.replace("+psycopg2", ""))
     with database.cursor() as cursor:
         cursor.execute("select count(*) from assessments where name = 'poisonguard_verdict'")

@@ -137,7 +137,11 @@ def test_prompts_are_left_alone(server):
 def test_with_basic_auth_chosen_names_and_a_policy(new_database, tmp_path, monkeypatch):
     password = uuid.uuid4().hex
     (tmp_path / "policy.yaml").write_text("max_removed: 0.01")
+    # Hashing the password anew for each request would take most of this test's time.
+    auth = (Path(mlflow.__file__).parent / "server/auth/basic_auth.ini").read_text()
+    (tmp_path / "auth.ini").write_text(f"{auth}\nauth_cache_ttl_seconds = 600")
     settings = {
+        "MLFLOW_AUTH_CONFIG_PATH": tmp_path / "auth.ini",
         "MLFLOW_AUTH_ADMIN_PASSWORD": password,
         "MLFLOW_FLASK_SERVER_SECRET_KEY": uuid.uuid4().hex,
         "POISONGUARD_MODELS": "prod-*, churn",

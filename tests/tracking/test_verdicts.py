@@ -10,9 +10,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import poisonguard
+from poisonguard.dataset import Dataset
 from poisonguard.findings import Finding
 from poisonguard.tracking.cards import MAX_CARDS, PREVIEW_CHARACTERS, cards_for
 from poisonguard.tracking.gate import check_model
+from poisonguard.tracking.verdicts import keys_of
 from tests.mlflow_fixtures import tracking_to
 from tests.tracking.cases import (
     TYPOS,
@@ -99,6 +101,12 @@ def test_a_changed_row_and_new_copies_are_asked_about_again():
     assert not refitted(holding(), X.iloc[rows[::-1]], y.iloc[rows[::-1]]).held_.any()
 
 
+def test_copies_are_counted_in_more_rows_than_one_arrow_chunk_holds():
+    values = np.arange(600_000) % 250_000
+    keys = keys_of(Dataset.of(values[:, None], np.zeros(len(values))))
+    assert (keys["copy"] == keys["row"] // 250_000).all() and keys["hash"].nunique() == 250_000
+
+
 def test_the_newest_answer_stands_also_for_a_model_that_passed_on_an_older_one():
     first, second = holding(), holding()
     first_uri = logged(first)
@@ -151,7 +159,8 @@ def test_a_set_is_one_card_and_its_rows_can_be_answered_singly():
     uri = poisonguard.log_model(guard).model_uri
     [card] = cards_of(guard)
     assert "4 rows" in card.request_preview and "1.2 in the target's units" in card.request_preview
-    assert f"|50|{y[50]:.6g}|{X['size'][50]:.6g}|" in card.response_preview
+    assert card.response_preview.startswith("||row 3|row 50|row 120|row 199|")
+    assert f"|size|{X['size'][3]:.6g}|{X['size'][50]:.6g}|" in card.response_preview
 
     review(uri, "--keep", "1", "--author", "ana")
     listing = review(uri, "--drop-row", "120", "--author", "ben", "--show", "1")
@@ -182,7 +191,7 @@ def test_a_card_fits_mlflows_columns_whatever_the_data():
     data = replace(guard.report_.evidence.data, X=wide)
     [card] = cards_for(replace(guard.report_, findings=(wordy,)), data)
     assert max(len(card.reason), len(card.sample)) <= PREVIEW_CHARACTERS
-    assert card.sample.count("\n") == 5 and r"\|\|" in card.sample
+    assert "|price|" in card.sample and r"\|\|" in card.sample
 
 
 def test_cards_do_not_depend_on_the_users_tracing(monkeypatch):

@@ -1,0 +1,82 @@
+"""What format 1 stored must open whole in every later release. Never regenerate format_1/.
+
+It is the audit of 40 generated rows, of which 3, 17 and 29 are held. Files keep the first and
+drop the second, and a card asks about the third. The sealed model is a stand-in, never loaded.
+"""
+
+import json
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import BaseEstimator
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+
+from poisonguard.dataset import Dataset
+from poisonguard.tracking.approved import approved_rows
+from poisonguard.tracking.fingerprint import fingerprint
+from poisonguard.tracking.gate import check_model
+from poisonguard.tracking.store import UnreadableError
+from poisonguard.tracking.stored import parse
+from tests.tracking.cases import cleaning, positions, run
+
+STORED = Path(__file__).parent / "format_1"
+
+
+@pytest.fixture
+def model_uri(store):
+    """The stored files and tags, put back into a run."""
+    with mlflow.start_run() as active:
+        model = mlflow.initialize_logged_model(name="model")
+        store.log_model_artifacts(model.model_id, str(STORED / "model"))
+        mlflow.log_artifacts(str(STORED / "run"))
+        text = (STORED / "tags.json").read_text().replace("RUN_ID", active.info.run_id)
+        tags = json.loads(text.replace("MODEL_ID", model.model_id))
+        mlflow.set_tags(tags["run"])
+    card = store.start_trace("card", tags=tags["card"])
+    store.end_trace(card.trace_id)
+    mlflow.flush_trace_async_logging()
+    mlflow.log_feedback(trace_id=card.trace_id, name="poisonguard_verdict", value=True)
+    return model.model_uri
+
+
+def stored_rows():
+    rows = pd.read_parquet(next(STORED.rglob("cleaned.parquet")))
+    return rows.drop(columns="price"), rows["price"]
+
+
+def test_the_audit_its_verdicts_its_seal_and_the_policy_still_open(model_uri):
+    [reason] = check_model(model_uri, STORED / "policy.yaml").reasons
+    assert "trained on 1 row with a Drop verdict" in reason
+    findings = json.loads(run("review", model_uri, "--json").stdout)["findings"]
+    assert {f["positions"][0]: f["kept"] for f in findings} == {3: 1, 17: 0, 29: 1}
+
+    X, y = stored_rows()
+    model = make_pipeline(make_column_transformer(("passthrough", [0, 1, 2])), Ridge())
+    with mlflow.start_run():
+        guard = cleaning(model, threshold=1.2).fit(X[::-1], y[::-1])
+    assert positions(guard.flagged_[::-1]) == [17] and len(guard.report_.verdicts) == 3
+
+    run("review", model_uri, "--keep-row", "17")
+    reference, new = approved_rows(model_uri, Dataset.of(X, y), transformed=False)
+    assert len(reference) == 40 and not len(new)
+
+
+class Fitted(BaseEstimator):
+    __module__ = "example"
+
+
+def test_a_fingerprint_is_still_taken_the_same_way():
+    model = Fitted()
+    model.coef_, model.names_ = np.array([[0.5, -2.0]]), np.array(["a", "é"], dtype=object)
+    model.state_ = {"n": np.int64(3), "tolerance": 1e-3, "parts": (None, True, {1, 2})}
+    assert fingerprint(model) == "e2893875fc87dd1f1a3eaae4d3131717afe11e55a417789cee9407606445262d"
+
+
+def test_a_later_format_is_refused_rather_than_misread():
+    with pytest.raises(UnreadableError, match="Upgrade poisonguard"):
+        parse('{"format": 2}', "audit.json")
