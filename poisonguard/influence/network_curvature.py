@@ -5,7 +5,6 @@ turned to its Kronecker eigenbasis (George et al. 2018, arXiv 1806.03884). The d
 curvature then get a dense matrix, across layers, and the others keep only their diagonal.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +19,9 @@ from poisonguard.influence.network import Array, Block, Layout, Network
 from poisonguard.influence.probing import blocks, shown
 
 DENSE_WORK = 3e10  # Rows × outputs × dense directions², about a quarter of a second's work.
-DENSE_DIRECTIONS = (256, 1536)  # Against retraining, 200 did nearly as well as 800.
-BASIS_ROWS = 1024  # Only the choice of directions rests on this sample.
+DENSE_DIRECTIONS = (256, 1024)  # Against retraining, 200 did nearly as well as 800.
+BASIS_ROWS = 512  # Only the choice of directions rests on this sample.
+BASIS_CELLS = 2**26  # Its Jacobians are held at once, in at most a quarter of a gigabyte.
 WIDEST_AXIS = 2048  # A wider one keeps its own coordinates: its eigenvectors would take seconds.
 JACOBIAN_CELLS = 2**22
 # Training that stopped early had no time to act where curvature is low, and the gradient that is
@@ -155,15 +155,15 @@ def _directions(network: Network, fit: Fit, loss: Derivatives, weights: np.ndarr
         every = [np.nonzero(np.ones_like(layout.values)) for layout in layouts]
         return Directions(network, [Basis(layout.axes) for layout in layouts], every)
     curvature = loss.own.sum(axis=0) * weights
-    rows, shares = draw_probes(curvature, BASIS_ROWS)
-
-    def sample() -> Iterator[list[Block]]:
-        for part in blocks(np.arange(len(rows)), row_width(network, loss), JACOBIAN_CELLS):
-            jacobian = network.jacobian(take(fit.data.X, rows[part]))
-            yield _rooted(network, jacobian, loss.at(rows[part]), (weights[rows] * shares)[part])
-
+    width = row_width(network, loss)
+    rows, shares = draw_probes(curvature, min(BASIS_ROWS, max(1, BASIS_CELLS // width)))
+    sample = []
+    for part in blocks(np.arange(len(rows)), width, JACOBIAN_CELLS):
+        some = rows[part]
+        jacobian = network.jacobian(take(fit.data.X, some))
+        sample.append(_rooted(network, jacobian, loss.at(some), weights[some] * shares[part]))
     moments: list[dict[str, Any]] = [{} for _ in layouts]
-    for rooted in sample():
+    for rooted in sample:
         for block, layout, sums in zip(rooted, layouts, moments, strict=True):
             for axis, vectors in _along_axes(block, layout).items():
                 sums[axis] = sums.get(axis, 0) + vectors.T @ vectors
@@ -172,7 +172,7 @@ def _directions(network: Network, fit: Fit, loss: Derivatives, weights: np.ndarr
         for layout, sums in zip(layouts, moments, strict=True)
     ]
     diagonals = [np.zeros_like(layout.values) for layout in layouts]
-    for rooted in sample():
+    for rooted in sample:
         for diagonal, basis, block in zip(diagonals, bases, rooted, strict=True):
             diagonal += network.get(_diagonal(basis.turn(block)))
     return Directions(network, bases, _largest(diagonals, count))

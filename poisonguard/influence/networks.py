@@ -32,7 +32,7 @@ from poisonguard.influence.probing import (
     top,
 )
 
-EXACT_WORK = 2**33  # Points × rows × weights that take about a fifth of a second.
+EXACT_WORK = 2**33  # Points × rows × outputs × weights that take about a fifth of a second.
 TOP_PROBES = 2048  # Drawn by importance, these put a mean within about 2%.
 POINT_CELLS = 2**25  # Numbers in the Jacobians of the points that are held at once.
 MOST_LEVERAGE = 0.9  # Past it a step would leave the region where a network is near linear.
@@ -77,7 +77,7 @@ class NetworkEngine:
 
     def scores(self, X: Any) -> np.ndarray:
         n, points = len(self.weights), n_rows(X)
-        affordable = EXACT_WORK // (n * count_weights(self.network))
+        affordable = EXACT_WORK // (self.loss.gradient.size * count_weights(self.network))
         count = max(FEWEST_PROBES, min(affordable, count_probes(self.loss.gradient.size)))
         raw = self.network.raw(X).T
         # A point where the prediction is saturated hardly moves.
