@@ -69,6 +69,7 @@ SAME_TABLE = {
     "no last line end": CLEAN.rstrip(),
     "title": "Prices\n\n" + CLEAN,
     "title with commas": "Prices, in francs\n\n" + GERMAN,
+    "title with more commas than the table": "Prices, Swiss, in francs, final\n" + CLEAN,
     "padded title": "Prices,,\n,,\n" + CLEAN,
     "title and details": "Prices\r\nSaved:,today\r\n\r\n" + CLEAN,
     "title on two lines": '"Prices\nin francs",,\n' + CLEAN,
@@ -129,6 +130,11 @@ def test_quotes_far_down_the_file_still_count(saved):
     assert (len(table), table.column("b")[-1].as_py()) == (30_001, "y,\nz")
 
 
+def test_broken_characters_in_a_cell_stop_nothing(saved):
+    assert saved("a,b\n1,x\0\n2,y\n").column("b").to_pylist() == ["x\0", "y"]
+    assert saved('{"a": "cut \\ud83d"}', "t.jsonl").column("a").to_pylist() == ["cut \\ud83d"]
+
+
 def test_quotes_in_plain_tsv_swallow_no_rows(saved):
     table = saved('a\tb\n1\t"Hi\n2\tthere" she said\n3\tend\n', "table.tsv")
     assert table.column("b").to_pylist() == ['"Hi', 'there" she said', "end"]
@@ -138,6 +144,7 @@ def test_quotes_in_plain_tsv_swallow_no_rows(saved):
     ("name", "content", "message"),
     [
         ("t.csv", "", "It is empty"),
+        ("t.csv", "a,b\n1,2\n".encode("utf-16-le"), "--encoding utf-16-le"),
         ("t.csv", "a,b\n", "no data rows"),
         ("t.csv", "a,b\n1,2\n3,4\n5,6,7\n8,9\n", "Line 4 has 3 cells, but the header on line 1"),
         ("t.csv", "a,b,c\n1,2,3\n4,5,6\n7,8", "Line 4 has 2 cells"),
@@ -190,6 +197,7 @@ def test_numbers_as_people_write_them(column, cells, numbers):
         ["02134", "10001", "94103"],
         ["12345678901234567890", "12345678901234567891"],
         ["12 kg", "3 lb"],
+        ["5k", "10k", "500"],
         ["NA", "None", "DE"],
         ["2", "4", "more"],
         ["1.2.10", "3.1.12"],
@@ -216,7 +224,12 @@ def test_the_other_columns_settle_the_decimal_mark(saved):
 
 @pytest.mark.parametrize(
     ("odd", "message"),
-    [("about 12", "position 20 has 'about 12'"), ("inf", "has 'inf'"), ("2,5", "mixes decimal")],
+    [
+        ("about 12", "position 20 has 'about 12'"),
+        ("inf", "has 'inf'"),
+        ("1e308", "has '1e308'"),
+        ("2,5", "mixes decimal"),
+    ],
 )
 def test_one_odd_cell_does_not_turn_numbers_into_categories(column, odd, message):
     with pytest.raises(InputError, match=message):
@@ -227,6 +240,8 @@ def test_a_forced_kind_settles_odd_cells(column):
     cells = ["1.5", "about 12", "inf"]
     np.testing.assert_array_equal(column(cells, "number", forced=True), [1.5, np.nan, np.nan])
     assert column(cells, "category", forced=True) == cells
+    with pytest.raises(InputError, match="No cell of 'a'"):
+        column(cells, "date", forced=True)
 
 
 @pytest.mark.parametrize(

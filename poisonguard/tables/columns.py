@@ -12,6 +12,7 @@ from poisonguard.tables.table import TEXT_TYPES, Table, as_text, normalized
 
 # What programs and people write for "no value". Among words, these are words like any other.
 MISSING = r"na|n/a|nan|null|none|nat|\?|-+|\.|\\n|#n/a|#[a-z/0]+[!?]"
+LARGEST = np.float64(1e150)  # Larger numbers are as good as infinite: their squares overflow.
 FEWEST_NUMBERS = 10  # Fewer numbers beside a recurring word are categories: 2, 4, "more".
 
 
@@ -29,7 +30,7 @@ def read_column(
     values = _stored(cells) if kind in (None, "number", "date") else None
     if values is None or (kind is not None and kind != kind_of(values)):
         values = _spelled(_text(cells), table, name, kind, forced)
-    if values.dtype.kind == "f" and (infinite := np.isinf(values)).any():
+    if values.dtype.kind == "f" and (infinite := values.abs() > LARGEST).any():
         if not forced:
             raise _misfit(table, name, int(infinite.argmax()), "number")
         values = values.mask(infinite)
@@ -70,6 +71,8 @@ def _spelled(
     values = None if kind in ("category", "text") else _parsed(filled, table, name, kind)
     if values is not None:
         misfits = filled.index[values.isna()]
+        if forced and len(misfits) == len(filled) > 0:
+            raise InputError(f"No cell of {name!r} in {table.path.name} is a {kind}. Check --type.")
         if forced or not len(misfits):
             return _narrowed(values.reindex(words.index).take(codes).reset_index(drop=True))
         if kind is not None or _are_mistakes(values.isna(), np.bincount(codes)[filled.index]):

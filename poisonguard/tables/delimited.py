@@ -52,6 +52,8 @@ def read_delimited(path: Path, spelling: Spelling) -> Table:
     quoting = csv.QUOTE_NONE if delimiter == "\t" and not quoted else csv.QUOTE_MINIMAL
     style = {"delimiter": delimiter, "quoting": quoting}
     header, lines = _header(top, style)
+    if "\0" in "".join(header):
+        raise InputError(f"It is not {encoding} text. For UTF-16, pass --encoding utf-16-le.")
     if not quoted and quoting != csv.QUOTE_NONE:
         _refuse(text, style, len(header), lines)
     try:
@@ -67,6 +69,7 @@ def _sniff(top: str) -> str:
     from clevercsv.dialect import SimpleDialect
 
     sample = "\n".join(filter(str.strip, re.split("[\r\n]", top)[:TOP_ROWS]))[:SNIFF_CHARACTERS]
+    sample = sample.replace("\0", "")  # CleverCSV refuses NUL, which fixed-width exports leave.
     dialects = [SimpleDialect(each, '"', "") for each in DELIMITERS.values() if each in sample]
     scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
     return str(max(dialects, key=lambda each: scores[each].Q or 0).delimiter) if dialects else ","

@@ -82,7 +82,8 @@ def _numerals(text: pd.Series) -> pd.Series:
     text = text.str.replace(r"^(.*\d)-$", r"-\1", regex=True)
     with_unit = text[text.str.contains(r"^[-+]?[$€£¥₹]|^[-+]?\d[\d., ]*[^\d., ]+$")]
     found = with_unit.str.extract(_UNIT)
-    if found["currency"].fillna(found["unit"]).str.strip().nunique() == 1:
+    some_bare = text.drop(with_unit.index).str.contains("[1-9]").any()  # 5k beside 500 is not 5.
+    if found["currency"].fillna(found["unit"]).str.strip().nunique() == 1 and not some_bare:
         bare = with_unit.str.replace(_UNIT, r"\g<sign>\g<digit>", regex=True)
         return bare.reindex(text.index).fillna(text)
     return text

@@ -92,7 +92,7 @@ def is_blank(cell: Any) -> bool:
 
 
 def header_position(rows: Sequence[Sequence[Any]]) -> int:
-    """The first row that spans the table. A title fills few cells, or stops short of the edge.
+    """The first row that spans the table. A title fills few cells, or ends elsewhere.
 
     >>> header_position([["Sales", "", ""], ["Saved", "today"], ["", "a", "b"], [0, 1, 2]])
     2
@@ -103,7 +103,8 @@ def header_position(rows: Sequence[Sequence[Any]]) -> int:
     if not wide:
         raise InputError("It is empty.")
     edge = statistics.median_high(filled[at][-1] for at in wide)
-    first = next(at for at in wide if filled[at][-1] >= edge)
+    length = statistics.median_low(len(rows[at]) for at in wide)
+    first = next((at for at in wide if filled[at][-1] >= edge and len(rows[at]) == length), wide[0])
     is_data = any(re.fullmatch(r"[-\d.,]+", str(cell).strip()) for cell in rows[first])
     # Numbers are data, so the row above them is a header that leaves its last column unnamed.
     return first - 1 if is_data and first - 1 in wide else first
@@ -115,14 +116,15 @@ def as_array(cells: Sequence[Any], decimal: str | None = None) -> pa.Array:
     if kinds == {dt.date, dt.datetime}:  # A workbook gives midnight as a bare date.
         return pa.array([cell and dt.datetime.fromisoformat(str(cell)) for cell in cells])
     if kinds <= {int, float} or (len(kinds) == 1 and not kinds & {list, dict}):
-        with suppress(OverflowError, pa.ArrowInvalid):  # Integers too long for the column's type.
+        # Integers can be too long for the column's type, and JSON can hold half a character.
+        with suppress(OverflowError, pa.ArrowInvalid, UnicodeEncodeError):
             return pa.array(cells)
     return pa.array([as_text(cell, decimal) for cell in cells], pa.string())
 
 
 def as_text(cell: Any, decimal: str | None = None) -> str | None:
     if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
+        cell = json.dumps(cell, ensure_ascii=False, default=str)
     if isinstance(cell, float) and decimal == "comma":
         return str(cell).replace(".", ",")
-    return None if cell is None else str(cell)
+    return None if cell is None else str(cell).encode(errors="backslashreplace").decode()
