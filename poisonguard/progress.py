@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from joblib import Parallel, delayed
@@ -53,7 +54,8 @@ def parallel(
     except ValueError:  # The chosen backend can only return all its results at once.
         runner = Parallel(n_jobs=n_jobs)
     config = get_config()
-    results = runner(delayed(_configured)(function, item, config) for item in items)
+    # Passed as arguments, arrays would be kept on one Dask worker only, and lost with it.
+    results = runner(delayed(partial(_configured, function, item, config))() for item in items)
     return list(track(results, description, len(items), verbose))
 
 

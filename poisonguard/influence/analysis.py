@@ -80,6 +80,13 @@ class Influence:
         self._fit = Fit(self.model, self.data, norm, n_jobs, self.seed, verbose)
         self._engine = choose(self._fit)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The engine is large and quick to make again, so it is not stored."""
+        return {name: value for name, value in vars(self).items() if name != "_engine"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _engine=choose(state["_fit"]))
+
     def __repr__(self) -> str:
         return f"<Influence of {len(self.data):,} rows on {type(self.model).__name__}>"
 

@@ -149,7 +149,7 @@ class Coupled(Curvature):
         self.columns = np.flatnonzero(self.active.any(axis=0))
         self.used = self.Z if len(self.columns) == theta.shape[1] else self.Z[:, self.columns]
         tame = (self.diagonal <= SINGLE_CONDITION * problem.l2)[:, :-1].all()
-        self.dtype = np.float32 if tame and len(theta) > 2 else np.float64
+        self.dtype: Any = np.float32 if tame and len(theta) > 2 else np.float64
         active = np.flatnonzero(self.active[:, self.columns])
         H = self._matrix(self.diagonal[:, self.columns].mean(axis=0))
         root, self.inverse = inverse_root(H[np.ix_(active, active)]), np.zeros_like(H, self.dtype)

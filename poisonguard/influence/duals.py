@@ -18,11 +18,15 @@ from poisonguard.influence.inverses import inverse_root
 from poisonguard.influence.matrices import dense, slices
 from poisonguard.influence.probing import shown
 
-MOST_NEAR = 8000  # Rows near the margin: their kernel matrix then takes 512 MB.
+MOST_NEAR = 10_000  # Rows near the margin: their kernel matrix then takes 800 MB.
+BESIDE = 512  # A removal pushes fewer rows than this onto the margin, however many are on it.
+SINGLE_CONDITION = 1e5  # Trace of K over ρ, up to which float32 is precise enough.
 RELAXATION = 1.7  # Boyd et al. advise 1.5 to 1.8.
 SETTLED = 0.01  # Share of a row's change that is left unsettled: scores then err by about 1%.
 QUICK_CELLS = 2**17  # Support vectors times near rows, up to which ten times less is left.
-PILOT_ROWS = 16
+SLOW_CELLS = 2**22  # The same, beyond which three times as much is left.
+PILOT_ROWS = 16  # Removals solved first, to set the step size for the rest.
+ROUNDS = 4  # Each takes in more rows. A fit that needs more is far from converged.
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Kernel:
     bias: float = 0.0
 
     def __call__(self, A: Any, B: Any) -> np.ndarray:
+        if not A.shape[0]:
+            return np.zeros((0, B.shape[0]))
         if callable(self.metric):
             return dense(self.metric(A, B))
         if self.metric != "linear":
@@ -81,11 +87,11 @@ class Dual:
         lower, upper = self.allowed
         return np.minimum(self.residual - lower, upper - self.residual)
 
-    def nearest(self, on_margin: int) -> np.ndarray | None:
-        """The rows on the margin and as many again beside it. None if they are too many."""
-        if on_margin > MOST_NEAR * 3 // 4:
+    def nearest(self, on_margin: Any) -> np.ndarray | None:
+        """The rows on the margin and the nearest beside it. None if they are too many."""
+        if on_margin > MOST_NEAR:
             return None
-        count = min(2 * on_margin + 64, MOST_NEAR) if len(self.beta) > 256 else 256
+        count = on_margin + min(on_margin + 64, BESIDE) if len(self.beta) > 256 else 256
         return np.sort(np.argsort(self.gap)[: min(count, np.isfinite(self.gap).sum())])
 
 
@@ -95,13 +101,16 @@ class Splitting:
     def __init__(self, dual: Dual, near: np.ndarray, K: np.ndarray, rho: float) -> None:
         self.rho, self.beta, self.epsilon = rho, dual.beta[near], dual.epsilon
         self.residual = np.clip(dual.residual, *dual.allowed)[near]
-        root = inverse_root(K + rho * np.eye(len(K)))
+        root = inverse_root(K + np.diag(np.full(len(K), rho)))
         self.inverse, self.spread, self.stiffness = root @ root.T, np.zeros(len(K)), 0.0
         if dual.sums_to_zero:
             self.stiffness = 1 / self.inverse.sum()
             self.spread = self.inverse.sum(axis=0) * self.stiffness
             self.inverse -= np.outer(self.spread, self.spread / self.stiffness)
-        self.step = (rho * self.inverse).astype(np.float32)
+        self.rest = self.residual @ self.inverse
+        self.step = (rho * self.inverse).astype(
+            np.float32 if np.trace(K) < SINGLE_CONDITION * rho else float
+        )
 
     def solve(
         self, force: np.ndarray, total: np.ndarray, low: Any, high: Any, tolerance: float
@@ -110,42 +119,57 @@ class Splitting:
 
         Each row of `force` is one problem. Returns u, the intercept's change, and u in its box.
         """
-        pushed = self.residual + force
-        fixed = pushed @ self.inverse + total[:, None] * self.spread
+        dtype = self.step.dtype
+        fixed = (
+            (force / self.rho).astype(dtype) @ self.step + self.rest + np.outer(total, self.spread)
+        )
         start = np.broadcast_to(self.residual / self.rho, force.shape)
         given = fixed, start, low - self.beta, high - self.beta, self.beta
-        base, state, low, high, beta = (a.astype(np.float32, order="C") for a in given)
-        kink = np.float32(self.epsilon / self.rho)
-        result, going = np.zeros((2, *force.shape)), np.arange(len(force))
+        base, state, low, high, beta = (a.astype(dtype, order="C") for a in given)
+        kink = float(self.epsilon / self.rho)
+        result, going = np.zeros((3, *force.shape), dtype), np.arange(len(force))
         for iteration in range(1, int(30 / tolerance**0.5) + 1):
             shrunk = state - np.clip(state + beta, -kink, kink) if kink else state
             boxed = np.minimum(np.maximum(shrunk, low), high)
             mirrored = 2 * boxed - state
             unsettled = mirrored @ self.step + base - boxed
             state += RELAXATION * unsettled
-            if iteration % 5 == 0:
-                result[:, going] = mirrored, boxed
+            if iteration % (2 if iteration < 10 else 10) == 0:
+                result[:, going] = boxed + unsettled, mirrored, boxed
                 left = np.vecdot(unsettled, unsettled) > tolerance**2 * np.vecdot(boxed, boxed)
                 going, base, state, low, high = (a[left] for a in (going, base, state, low, high))
                 if not len(going):
                     break
-        shift = (pushed + self.rho * result[0]) @ self.spread - total * self.stiffness
-        return self.rho * result[0] @ self.inverse + fixed, shift, result[1]
+        pushed = self.residual + force + self.rho * result[1]
+        return result[0], pushed @ self.spread - total * self.stiffness, result[2]
 
 
-def recovered(guess: Dual, target: np.ndarray, near: np.ndarray) -> Dual:
-    """The solution, from a guess with the right residuals and the right β away from the margin."""
-    kernel, X, low, high = guess.kernel, guess.X, guess.low[near], guess.high[near]
-    K = kernel(X[near], X[near])
-    rho = _bounded(guess.gap[near].mean() / (high - low).mean(), K)
-    force = (target - guess.residual)[near] - kernel.expand(guess.beta, X, X[near])
-    splitting = Splitting(guess, near, K, rho)
-    change, _, boxed = splitting.solve(force[None], np.zeros(1), low[None], high[None], 1e-4)
-    beta, exact = guess.beta.copy(), guess.beta.copy()
-    beta[near] += boxed[0]
-    exact[near] += change[0]
-    beta[np.abs(beta) < 1e-6 * (guess.high - guess.low)] = 0
-    return replace(guess, beta=beta, residual=target - kernel.expand(exact, X, X))
+def recovered(dual: Dual, target: np.ndarray, on_margin: int) -> Dual | None:
+    """The solution, from a guess whose residuals are nearly right. None if it is too large.
+
+    If rows far from the margin then cross it, the guess was rougher, so more rows take part.
+    """
+    kernel, X, size = dual.kernel, dual.X, dual.high - dual.low
+    for _ in range(ROUNDS):
+        near = dual.nearest(on_margin)
+        if near is None:
+            return None
+        K = kernel(X[near], X[near])
+        rho = _bounded(np.abs(dual.gap[near]).mean() / size[near].mean(), K)
+        splitting = Splitting(dual, near, K, rho)
+        force = target[near] - splitting.residual - kernel.expand(dual.beta, X, X[near])
+        box = dual.low[None, near], dual.high[None, near]
+        change, _, boxed = splitting.solve(force[None], np.zeros(1), *box, SETTLED**2)
+        beta, exact = dual.beta.copy(), dual.beta.copy()
+        beta[near] += boxed[0]
+        exact[near] += change[0]
+        beta[np.abs(beta) < 1e-6 * size] = 0
+        solved = replace(dual, beta=beta, residual=target - kernel.expand(exact, X, X))
+        overdue = np.count_nonzero(np.delete(solved.gap, near) < 0)
+        if not overdue:
+            break
+        on_margin = len(near) + overdue
+    return solved
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,14 +189,19 @@ class Removals:
 
 
 def removals(
-    dual: Dual, near: np.ndarray, codes: np.ndarray, growth: np.ndarray, fit: Fit
+    dual: Dual,
+    near: np.ndarray,
+    support: np.ndarray,
+    codes: np.ndarray,
+    growth: np.ndarray,
+    fit: Fit,
 ) -> Removals:
     """`growth` is (support vectors, classes), or has no columns if the boxes never change."""
-    kernel, X, support = dual.kernel, dual.X, np.flatnonzero(dual.beta)
-    far = dual.beta.copy()
+    kernel, X, far = dual.kernel, dual.X, dual.beta.copy()
     far[near] = 0
     groups = far * (codes == np.arange(growth.shape[1])[:, None])
-    X_near, tolerance = X[near], SETTLED / (10 if len(support) * len(near) <= QUICK_CELLS else 1)
+    X_near, cells = X[near], len(support) * len(near)
+    tolerance = SETTLED * (0.1 if cells <= QUICK_CELLS else 3 if cells > SLOW_CELLS else 1)
     K, group_force = kernel(X_near, X_near), kernel.expand(groups, X, X_near)
 
     def solve(splitting: Splitting, block: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -188,14 +217,17 @@ def removals(
     rho = _bounded(np.abs(dual.gap[near]).mean() / (dual.high - dual.low)[near].mean(), K)
     change, shift, force = solve(Splitting(dual, near, K, rho), pilot)
     moved = change @ K + shift[:, None] - force
-    rho = _bounded(np.linalg.norm(moved) / max(np.linalg.norm(change), 1e-300), K)
+    rho = _bounded(np.linalg.norm(moved) / (np.linalg.norm(change) or 1.0), K)
     splitting = Splitting(dual, near, K, rho)
-    changes, shifts = np.zeros((len(support), len(near))), np.zeros(len(support))
+    changes, shifts = (
+        np.zeros((len(support), len(near)), splitting.step.dtype),
+        np.zeros(len(support)),
+    )
     for block in shown(np.arange(len(support)), min(len(near), 256), fit, 2**16):
         changes[block], shifts[block], _ = solve(splitting, block)
     return Removals(support, changes, shifts, far[support], groups, growth)
 
 
-def _bounded(rho: float, K: np.ndarray) -> float:
+def _bounded(rho: Any, K: np.ndarray) -> float:
     """Within the range where K + ρI is well conditioned and K still counts."""
     return float(np.clip(rho, np.trace(K) * 1e-11, np.trace(K))) or 1.0

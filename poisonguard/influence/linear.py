@@ -32,6 +32,7 @@ class Newton:
         self.link, self.weighting = objective.link, objective.weighting
         self.exact = objective.quadratic and curvature.exact and not self.weighting.varies
         self.name = "exact leave-one-out" if self.exact else "Newton step"
+        self.name += " on a rounded hinge" * (objective.loss is losses.rounded_hinge)
         self.name += "" if curvature.exact else ", approximate curvature"
         self.name += ", tuning held fixed" * type(fit.model).__name__.endswith("CV") + note
         self.drift = self._drift()
@@ -91,7 +92,8 @@ class Newton:
         objective, weighting = self.problem.objective, self.weighting
         most = SOLVE_CELLS // (len(self.theta) * max(self.problem.Z.shape))
         if most >= len(self.fit.data):
-            return np.flatnonzero(weighting.counts + weighting.sample > 0)
+            pulling = self.curvature.bends.gradient.any(axis=0)
+            return np.flatnonzero(pulling | (weighting.varies & (weighting.counts > 0)))
         own, bends = self.curvature.own_moves(), self.curvature.bends
         length = np.abs(own).max(axis=0)
         if self.link in (losses.IDENTITY, losses.FIRST):  # Raw scores are in the answers' units.

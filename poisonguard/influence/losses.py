@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+HINGE_BAND = 0.02  # Rounding then moves the decision values by about 1% of the margin.
 LARGEST_EXPONENT = 80.0  # Its exponential still fits in a float32.
 
 
@@ -82,6 +83,12 @@ def squared_hinge(f: np.ndarray, y: np.ndarray) -> Derivatives:
     """max(0, 1 − y f)², for y = ±1"""
     inside = 2.0 * (y * f < 1)
     return Derivatives(inside * (f - y), inside)
+
+
+def rounded_hinge(f: np.ndarray, y: np.ndarray) -> Derivatives:
+    """max(0, 1 − y f), with its corner rounded over a band just inside the margin."""
+    depth = (1 - y * f) / HINGE_BAND
+    return Derivatives(-y * np.clip(depth, 0, 1), ((depth > -0.01) & (depth < 1)) / HINGE_BAND)
 
 
 def squared_tube(f: np.ndarray, y: np.ndarray, epsilon: float) -> Derivatives:

@@ -7,12 +7,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from poisonguard.errors import InputError
 from poisonguard.influence.probing import BLOCK_CELLS
 
 
 def numeric(X: Any) -> Any:
     """X as a float array or a CSR array. It may share memory with X."""
-    X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False)
+    try:
+        X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32])
+    except ValueError as error:
+        raise InputError(f"The model cannot predict for these rows: {error}") from error
     return sparse.csr_array(X) if sparse.issparse(X) else X
 
 

@@ -13,6 +13,8 @@ from poisonguard.influence import losses
 from poisonguard.influence.engine import Fit
 from poisonguard.influence.weighting import Weighting, averaged, by_class, summed
 
+MOST_ON_MARGIN = 4000  # Beyond this, a linear model's exact dual takes minutes.
+
 
 @dataclass(frozen=True, eq=False)
 class Objective:
@@ -101,7 +103,7 @@ def _logistic_penalty(model: Any) -> tuple[float, float]:
     """scikit-learn 1.9 states it by `C` and `penalty`; 1.10 by `alpha`, unless `C` is given."""
     if isinstance(model, lm.LogisticRegressionCV):
         alpha = model.alpha_ if hasattr(model, "alpha_") else 1 / np.ravel(model.C_)[0]
-        ratio = np.ravel(getattr(model, "l1_ratio_", None))[0]
+        ratio = np.ravel(getattr(model, "l1_ratio_", 0.0))[0]
     else:
         inverse = getattr(model, "C", "deprecated")
         alpha, ratio = model.alpha if isinstance(inverse, str) else 1 / inverse, model.l1_ratio
@@ -126,10 +128,14 @@ def _huber(fit: Fit) -> Objective:
 
 def _linear_svc(fit: Fit) -> Objective | None:
     model = fit.model
-    if model.loss != "squared_hinge" or model.multi_class != "ovr":
+    if model.multi_class != "ovr":
         return None
+    if model.loss == "hinge":  # Rounded, it serves where the exact dual would be too large.
+        depth = np.abs(np.abs(model.decision_function(fit.data.X)) - 1)
+        if (depth < losses.HINGE_BAND).sum(axis=0).max() <= MOST_ON_MARGIN:
+            return None
     return Objective(
-        losses.squared_hinge,
+        losses.squared_hinge if model.loss == "squared_hinge" else losses.rounded_hinge,
         losses.IDENTITY,
         2 * indicators(fit) - 1,
         by_class(fit, count_weights=True, own_output=len(model.classes_) > 2),

@@ -8,8 +8,9 @@ from poisonguard.influence.matrices import forward
 from poisonguard.influence.problem import Problem, minimise
 
 MATCH = 0.02  # A row's influence is in proportion to its residual, so this is its error too.
+HINGE_MATCH = 0.1  # liblinear's default 1,000 passes leave a hinge up to this far off.
 ROUNDING = 0.002  # Of the answers' spread: what default tolerances leave of a near-perfect fit.
-STOPPED = 3e-4  # lbfgs stops by default once the mean loss's gradient is under 1e-4.
+STOPPED = 3e-4  # Of the gradient: scikit-learn's solvers stop at 1e-4 by default.
 STILL = 0.01  # A move in raw scores that changes the curvature by about 1%.
 
 
@@ -30,16 +31,21 @@ def optimum(problem: Problem, fitted: np.ndarray) -> tuple[Curvature, str] | Non
     after = problem.derivatives(polished, weights)
 
     gap = _gap(problem, raw, polished)
-    if not (gap <= MATCH or _stopped_by_its_own_rule(problem, fitted, before)):
+    allowed = HINGE_MATCH if problem.objective.loss is losses.rounded_hinge else MATCH
+    if not (gap <= allowed or _stopped_by_its_own_rule(problem, fitted, before)):
         return None
-    note = "" if gap <= MATCH else f", at the minimum (the fit stopped {gap:.0%} short of it)"
     same_set = not problem.has_l1 or ((theta == 0) == (fitted == 0)).all()
     still = STILL if curvature.exact else 10 * STILL
     same_bend = np.abs(after.own - before.own).mean() <= still * before.own.mean()
     if same_set and same_bend:
         curvature.theta, curvature.bends = theta, after
-        return curvature, note
-    return curvature_at(problem, theta, after), note
+        return curvature, shortfall(gap)
+    return curvature_at(problem, theta, after), shortfall(gap)
+
+
+def shortfall(gap: float) -> str:
+    """What an engine's name says of a fit that is accepted although it misses the minimum."""
+    return "" if gap <= MATCH else f", at the minimum (the fit stopped {gap:.0%} short of it)"
 
 
 def _gap(problem: Problem, raw: np.ndarray, polished: np.ndarray) -> float:
@@ -54,10 +60,15 @@ def _gap(problem: Problem, raw: np.ndarray, polished: np.ndarray) -> float:
 def _stopped_by_its_own_rule(
     problem: Problem, fitted: np.ndarray, bends: losses.Derivatives
 ) -> bool:
-    """With many rows and rare columns, a converged fit is still some way from the minimum."""
-    if problem.objective.link not in (losses.LOGIT, losses.SOFTMAX) or not problem.l2.any():
+    """With rare or unscaled columns, a converged fit can still be some way from the minimum."""
+    objective, gradient = problem.objective, problem.gradient(fitted, bends.gradient)
+    weights = objective.weighting.weights
+    if objective.bias_column is not None:  # liblinear compares the gradient with that at zero.
+        pulls = problem.derivatives(0 * bends.gradient, weights).gradient
+        first = problem.gradient(0 * fitted, pulls)
+        return bool(np.linalg.norm(gradient) <= STOPPED * np.linalg.norm(first))
+    if objective.link not in (losses.LOGIT, losses.SOFTMAX) or not problem.l2.any():
         return False
-    gradient = problem.gradient(fitted, bends.gradient)
     if problem.design.centre is not None:
         gradient[:, :-1] += gradient[:, -1:] * problem.design.centre
-    return bool(np.abs(gradient).max() <= STOPPED * problem.objective.weighting.weights.sum())
+    return bool(np.abs(gradient).max() <= STOPPED * weights.sum())

@@ -58,8 +58,8 @@ def weighted_sample(importance: np.ndarray, count: int) -> tuple[np.ndarray, np.
 
     The draws are evenly spaced in order of importance, so they do not depend on row order.
 
-    >>> weighted_sample(np.array([1.0, 9, 1, 1]), 4)
-    (array([2, 1]), array([0.75, 0.25]))
+    >>> weighted_sample(np.array([1.0, 2, 30, 3, 4]), 4)
+    (array([3, 2]), array([0.66666667, 0.2       ]))
     """
     if len(importance) <= count:
         return np.arange(len(importance)), np.full(len(importance), 1 / len(importance))

@@ -77,7 +77,9 @@ def set_out(fit: Fit, objective: Objective) -> tuple[Problem, np.ndarray]:
     if centre is not None and fit.model.fit_intercept and objective.bias_column is None:
         # A free intercept absorbs any shift, and centred columns keep the curvature accurate.
         weights = objective.weighting.weights[0]
-        centre = weights / weights.sum() @ (X if columns is None else X[:, columns])
+        X_used = X if columns is None else X[:, columns]
+        centre, first = weights / weights.sum() @ X_used, dense(X_used[[weights.argmax()]])[0]
+        centre = np.where(np.isclose(centre, first, 1e-12, 0), first, centre)  # Constants go to 0.
         theta[:, -1] += theta[:, :-1] @ centre
 
     l2, l1 = np.ones_like(theta) * np.reshape(objective.l2, (-1, 1)), np.ones_like(theta)

@@ -1,7 +1,7 @@
 """Support vector machines with a hinge or ε-insensitive loss. Only support vectors matter."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -12,8 +12,14 @@ from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 from poisonguard.influence.duals import Dual, Kernel, Removals, recovered, removals
 from poisonguard.influence.engine import Changes, Engine, Fit
 from poisonguard.influence.matrices import dense, numeric, over
-from poisonguard.influence.objectives import bias_column, indicators, parameters_of, targets
-from poisonguard.influence.optimum import MATCH
+from poisonguard.influence.objectives import (
+    MOST_ON_MARGIN,
+    bias_column,
+    indicators,
+    parameters_of,
+    targets,
+)
+from poisonguard.influence.optimum import HINGE_MATCH, MATCH, shortfall
 from poisonguard.influence.probing import mean_shift
 from poisonguard.influence.weighting import Weighting, by_class, summed
 
@@ -22,14 +28,21 @@ NEAR_MARGIN = 0.01  # Of the targets' spread: liblinear leaves its margin vector
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """One of a model's problems: its training positions, its targets and its solution."""
+    """One of a model's problems: its training positions, its targets and its solution.
+
+    `gap` is how far the fitted values lie from that solution's, in units.
+    """
 
     rows: np.ndarray
     target: np.ndarray
     dual: Dual
+    gap: float = 0.0
 
     @property
     def unit(self) -> float:
+        """The margin, or the spread of the answers."""
+        if self.dual.low.any() and (self.dual.low * self.dual.high == 0).all():
+            return 1.0
         return float(np.abs(self.target - self.target.mean()).mean()) or 1.0
 
 
@@ -43,20 +56,29 @@ def build(fit: Fit) -> Engine | None:
     if not known or getattr(model, "multi_class", "ovr") != "ovr":
         return None
     X, weighting = numeric(fit.data.X).astype(float, copy=False), _weighting(fit)
-    solved = []
-    for index, machine in enumerate(read(fit, X, weighting.weights * model.C)):
+    machines, supports = [], np.zeros(X.shape[0], dtype=bool)
+    for machine in read(fit, X, weighting.weights * model.C):
         near = None if machine is None else _near_rows(machine)
         if machine is None or near is None:
             return None
-        codes, growth = weighting.codes[machine.rows], _growth(weighting, machine, index)
-        solved.append((machine, near, removals(machine.dual, near, codes, growth, fit)))
+        machines.append((machine, near))
+        supports[machine.rows] |= machine.dual.beta != 0
+    solved = []
+    for index, (machine, near) in enumerate(machines):
+        # Through balanced class weights, one machine's support vector moves the others too.
+        support = np.flatnonzero(supports[machine.rows] if weighting.varies else machine.dual.beta)
+        codes, growth = (
+            weighting.codes[machine.rows],
+            _growth(weighting, machine.rows[support], index),
+        )
+        solved.append((machine, near, removals(machine.dual, near, support, codes, growth, fit)))
     return SupportVectors(fit, X, solved)
 
 
 class SupportVectors:
     def __init__(self, fit: Fit, X: Any, solved: list[tuple[Machine, np.ndarray, Removals]]):
         self.fit, self.X, self.solved, self.kernel = fit, X, solved, solved[0][0].dual.kernel
-        self.name = "support vectors' dual"
+        self.name = "support vectors' dual" + shortfall(max(machine.gap for machine, *_ in solved))
         self.near = np.unique(np.concatenate([machine.rows[near] for machine, near, _ in solved]))
         self.slots = np.full((len(solved), X.shape[0]), -1, dtype=np.int32)
         for slots, (machine, _, found) in zip(self.slots, solved, strict=True):
@@ -83,7 +105,8 @@ class SupportVectors:
 
     def _moves(self, X: Any) -> Any:
         """For each machine: which of the given rows it leans on, and how they move its values."""
-        K_near = self.kernel(self.X[self.near], X)
+        dtype = np.result_type(*(found.changes for *_, found in self.solved))
+        K_near = self.kernel(self.X[self.near], X).astype(dtype, copy=False)
         drifts = [self.kernel.expand(r.groups, m.dual.X, X) for m, _, r in self.solved]
 
         def moves(rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
@@ -92,7 +115,7 @@ class SupportVectors:
             if not active.any():
                 return
             K_own, places = self.kernel(self.X[rows[active]], X), np.cumsum(active) - 1
-            for index in np.flatnonzero((slots >= 0).any(axis=1)):
+            for index in np.flatnonzero((slots >= 0).any(axis=1)).tolist():
                 (machine, near, found), moving = self.solved[index], slots[index] >= 0
                 slot, K = slots[index, moving], K_near
                 if len(near) < len(K):
@@ -110,8 +133,8 @@ class SupportVectors:
         pairs = np.array(list(combinations(range(len(self.fit.model.classes_)), 2)))
         signs = np.diff(np.eye(pairs.max() + 1)[pairs[:, ::-1]], axis=1)[:, 0].T
         betas = np.zeros(self.slots.shape)
-        for beta, (machine, _, _) in zip(betas, self.solved, strict=True):
-            beta[machine.rows] = machine.dual.beta
+        for index, (machine, _, _) in enumerate(self.solved):
+            betas[index, machine.rows] = machine.dual.beta
         values = self.kernel.expand(betas, self.X, X) + self.fit.model.intercept_[:, None]
         confidence = signs @ values
 
@@ -139,9 +162,8 @@ def _weighting(fit: Fit) -> Weighting:
     return by_class(fit, count_weights=linear, own_output=linear and len(fit.model.classes_) > 2)
 
 
-def _growth(weighting: Weighting, machine: Machine, index: int) -> np.ndarray:
-    """The share by which each class's weight grows when each support vector goes."""
-    rows = machine.rows[machine.dual.beta != 0]
+def _growth(weighting: Weighting, rows: np.ndarray, index: int) -> np.ndarray:
+    """The share by which each class's weight grows when each of these rows goes."""
     if not weighting.varies:
         return np.zeros((len(rows), 0))
     before = weighting.factors(weighting.totals)
@@ -210,7 +232,7 @@ def _liblinear(fit: Fit, X: Any, limits: np.ndarray) -> Iterator[Machine | None]
         guess = Dual(kernel, X, low, high, epsilon, False, beta, residual)
         machine = Machine(np.arange(len(target)), target, guess)
         close = np.count_nonzero(guess.gap < NEAR_MARGIN * machine.unit)
-        near = guess.nearest(min(close, max(4 * len(theta), 500)))
-        dual = guess if near is None else recovered(guess, target, near)
-        matches = np.abs(dual.residual - residual).mean() <= MATCH * machine.unit
-        yield Machine(machine.rows, target, dual) if matches and near is not None else None
+        close = min(close, max(4 * len(theta), 500))
+        dual = None if close > MOST_ON_MARGIN else recovered(guess, target, close)
+        gap = np.inf if dual is None else np.abs(dual.residual - residual).mean() / machine.unit
+        yield replace(machine, dual=dual or guess, gap=gap) if gap <= HINGE_MATCH else None
