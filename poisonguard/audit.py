@@ -12,7 +12,7 @@ from poisonguard.containers import take
 from poisonguard.dataset import Dataset
 from poisonguard.detection import above_threshold, search
 from poisonguard.findings import Finding, Verdict, count_rows, mask
-from poisonguard.fitting import fit_clone, refit, tolerant
+from poisonguard.fitting import fit_clone, refit, spare, tolerant
 from poisonguard.influence import Influence, check_size
 from poisonguard.limits import within_limits
 from poisonguard.predictions import distance, output_of, predictions
@@ -55,14 +55,14 @@ def audit(
 
     rows, valid = np.flatnonzero(~gone), data.take(~gone)
     check_size(estimator, valid.X, valid.y)
-    first = fit_clone(estimator, valid.X, valid.y, valid.sample_weight)
+    first = fit_clone(estimator, spare(valid.X, estimator), valid.y, valid.sample_weight)
     if trusted is not None:
         check_trusted(first, valid, trusted)
     if X_deploy is not None:
         check_sample("X_deploy", first, X_deploy)
     analysis = Influence(
         first,
-        valid.X,
+        spare(valid.X, estimator),
         valid.y,
         valid.sample_weight,
         norm=settings.norm,
@@ -143,5 +143,5 @@ def _cleared(history: History, n_rows: int) -> np.ndarray:
 def _shift(before: Any, after: Any, data: Dataset, settings: Settings) -> float:
     order = np.random.default_rng(settings.seed).permutation(len(data))
     X = take(data.X, np.sort(order[:SHIFT_ROWS]))
-    change = predictions(before, X) - predictions(after, X)
+    change = predictions(before, spare(X, before)) - predictions(after, X)
     return float(distance(change, output_of(before), settings.norm).mean())

@@ -76,8 +76,13 @@ def check_trusted(model: Any, data: Dataset, trusted: Dataset) -> None:
     check_sample("X_trusted", model, trusted.X)
     if trusted.y.size // len(trusted) != data.y.size // len(data):
         raise InputError("y_trusted must have as many columns as y.")
-    if is_classifier(model) and not (known := pd.Index(trusted.y.ravel()).isin(data.y.ravel())).all():
-        raise InputError(f"y_trusted has the class {trusted.y.ravel()[~known][0]!r}, which y lacks.")
+    if (
+        is_classifier(model)
+        and not (known := pd.Index(trusted.y.ravel()).isin(data.y.ravel())).all()
+    ):
+        raise InputError(
+            f"y_trusted has the class {trusted.y.ravel()[~known][0]!r}, which y lacks."
+        )
     ours, theirs = _numbers(data), _numbers(trusted)
     if hasattr(model, "steps") or ours.shape[1] != theirs.shape[1] or not ours.shape[1]:
         return

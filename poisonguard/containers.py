@@ -6,7 +6,6 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 
 def indexable(X: Any) -> Any:
@@ -24,6 +23,8 @@ def n_rows(X: Any) -> int:
 
 def take(X: Any, rows: np.ndarray) -> Any:
     """The rows at these positions, or under this mask, in the container that X came in."""
+    from sklearn.utils import _safe_indexing  # Commands that fit nothing need not load it.
+
     return _safe_indexing(X, np.flatnonzero(rows) if rows.dtype == bool else rows)
 
 
@@ -68,7 +69,7 @@ def unique_names(names: Any) -> list[str]:
 
 def _unnamed(X: Any) -> pd.DataFrame:
     if len(X) and isinstance(X[0], str | bytes):
-        return pd.DataFrame({"text": pd.Series(X, dtype=object)}).infer_objects()
+        return pd.DataFrame({"text": pd.Series(X, dtype=object)})
     if len(X) and isinstance(X[0], dict):
         return pd.DataFrame(list(X))
     cells = X if isinstance(X, list | tuple) else np.asarray(X).reshape(len(X), -1)

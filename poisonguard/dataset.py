@@ -130,6 +130,8 @@ def _weights(sample_weight: Any, rows: int) -> np.ndarray:
 
 
 def _provenance(provenance: Any) -> pd.DataFrame:
+    if isinstance(provenance, str):
+        raise InputError(f"provenance takes the column itself, not its name: X[{provenance!r}].")
     if isinstance(provenance, dict):
         provenance = pd.DataFrame(provenance)
     frame = to_pandas(provenance)

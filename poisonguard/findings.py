@@ -45,8 +45,7 @@ class Verdict:
 def mask(parts: Iterable[Finding | Verdict], n_rows: int) -> np.ndarray:
     """True at every row that one of the findings or verdicts covers."""
     covered = np.zeros(n_rows, dtype=bool)
-    for part in parts:
-        covered[part.rows] = True
+    covered[np.concatenate([np.empty(0, dtype=int), *(part.rows for part in parts)])] = True
     return covered
 
 

@@ -1,5 +1,6 @@
 """Fitting a fresh copy of the user's estimator, the one way that every refit is made."""
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -48,14 +49,25 @@ def weight_parameter(estimator: Any) -> str:
 
 
 def seeded(estimator: Any, seed: int) -> Any:
-    """A copy whose unset random states are fixed, so that two fits differ only by their rows."""
+    """A copy whose fits differ only by their rows: seeded, and never working on them in place."""
     copy = clone(estimator)
-    unset = [
-        name
-        for name, value in copy.get_params().items()
-        if name.rpartition("__")[2] == "random_state" and value is None
-    ]
-    return copy.set_params(**dict.fromkeys(unset, seed))
+    changes: dict[str, Any] = {}
+    for path, value in copy.get_params().items():
+        name = path.rpartition("__")[2]
+        if name == "random_state" and value is None:
+            changes[path] = seed
+        elif name in ("copy", "copy_X") and value is False:
+            changes[path] = True
+    return copy.set_params(**changes)
+
+
+def spare(X: Any, estimator: Any) -> Any:
+    """X, or a copy if the estimator has a step of the user's own, which might write to it."""
+    steps = [part for part in estimator.get_params().values() if hasattr(part, "transform")]
+    ours = (
+        type(step).__module__.startswith("sklearn.") and not hasattr(step, "func") for step in steps
+    )
+    return X if all(ours) else deepcopy(X)
 
 
 def tolerant(estimator: Any) -> Any:

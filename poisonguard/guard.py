@@ -122,7 +122,7 @@ class PoisonGuard(MetaEstimatorMixin, BaseEstimator):
             check_classes(data.y)
         if (X_trusted is None) != (y_trusted is None):
             raise InputError("Pass X_trusted and y_trusted together.")
-        trusted = None if X_trusted is None else Dataset.of(X_trusted, y_trusted)
+        trusted = None if X_trusted is None else _trusted(X_trusted, y_trusted)
         history = hooks.recall(self, data)
         with hooks.autolog_paused():
             self.estimator_, self.report_ = audit(
@@ -195,6 +195,8 @@ class PoisonGuard(MetaEstimatorMixin, BaseEstimator):
             raise InputError(f"max_removed must be a share from 0 to 1, got {self.max_removed!r}.")
         if self.track not in ("auto", True, False):
             raise InputError(f"track must be 'auto', True or False, got {self.track!r}.")
+        if self.norm is not None and not _between(self.norm, 1, np.inf):
+            raise InputError(f"norm must be None or a number >= 1, got {self.norm!r}.")
         return Settings(
             threshold=None if self.threshold == "auto" else float(self.threshold),
             refit=self.refit,
@@ -206,6 +208,13 @@ class PoisonGuard(MetaEstimatorMixin, BaseEstimator):
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
+
+
+def _trusted(X: Any, y: Any) -> Dataset:
+    try:
+        return Dataset.of(X, y)
+    except InputError as error:
+        raise InputError(f"In X_trusted and y_trusted: {error}") from error
 
 
 def _between(value: Any, low: float, high: float) -> bool:

@@ -19,6 +19,8 @@ def rejected_rows(schema: Any, data: Dataset) -> list[Finding]:
         raise InputError("schema= needs a frame or a dense array, but X is sparse.")
     schema = _reporting_copy(schema)
     table = _table(schema, data)
+    if getattr(schema, "index", None) is not None:
+        schema, table = _index_as_columns(schema, table, data)
     remaining = np.arange(len(data))
     findings: list[Finding] = []
     # A cell of the wrong type crashes its column's other checks, so go on until nothing fails.
@@ -50,9 +52,24 @@ def _reporting_copy(schema: Any) -> Any:
         part.drop_invalid_rows = False
         for check in part.checks:
             check.n_failure_cases = None
-    if getattr(schema, "index", None) is not None:
-        schema.index = None  # The index reaches no model, and rows are known by position.
     return schema
+
+
+def _index_as_columns(schema: Any, table: pd.DataFrame, data: Dataset) -> tuple[Any, pd.DataFrame]:
+    """Index checks report labels, which may repeat. As columns they report positions."""
+    import pandera.pandas as pa
+
+    levels = getattr(schema.index, "indexes", [schema.index])
+    index = data.X.index if isinstance(data.X, pd.DataFrame) else table.index
+    if len(levels) != index.nlevels:
+        raise InputError(f"The schema has {len(levels)} index levels but X has {index.nlevels}.")
+    schema.index = None
+    for place, level in enumerate(levels):
+        name = f"index {level.name or place}"
+        table = table.assign(**{name: index.get_level_values(place)})
+        options = {key: getattr(level, key) for key in ("nullable", "unique", "coerce")}
+        schema = schema.add_columns({name: pa.Column(level.dtype, level.checks, **options)})
+    return schema, table
 
 
 def _table(schema: Any, data: Dataset) -> Any:

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.mlflow_fixtures"]
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -10,8 +12,3 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the measurement data is not beside this checkout")
     return folder
-
-
-def pytest_configure(config):
-    if (Path(__file__).parent / "mlflow_fixtures.py").exists():
-        config.pluginmanager.import_plugin("tests.mlflow_fixtures")

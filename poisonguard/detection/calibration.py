@@ -75,4 +75,4 @@ def _rate_where_surest(scores: np.ndarray, levels: np.ndarray) -> np.ndarray:
     few = np.maximum(1, (SUREST * n_rows).astype(int))
     seen = hits[:, few - 1]
     # The smaller shares are noisy, so they count only with a margin of two standard errors.
-    return ((seen + (SUREST < SUREST[0]) * (2 * np.sqrt(seen) + 2)) / few).min(axis=1)
+    return ((seen + (SUREST.max() > SUREST) * (2 * np.sqrt(seen) + 2)) / few).min(axis=1)

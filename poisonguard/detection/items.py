@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.stats import rankdata
 
 from poisonguard.containers import as_text
 from poisonguard.detection.scene import Scene
@@ -15,7 +17,7 @@ from poisonguard.detection.statistics import excess
 RANGES = 24  # Quantile ranges per column. A value that several rows share gets one of its own.
 SHARED = 0.003
 # A spike holds this share of the rows within so many standard deviations of it. Rows on an honest
-# ridge, where columns follow each other, are at most a third of those in a range three times as wide.
+# ridge, where columns follow each other, are about a third of those in a range three times as wide.
 ALONE, AROUND = 0.7, 0.15
 MEASURED = 6  # With fewer distinct values, a column of numbers is a code and not a measurement.
 RANGE_ENDS = 40  # Candidate ends when a range is fitted to some rows.
@@ -76,7 +78,10 @@ class Items:
             if column.dtype.kind not in "biuf"
         }
         values = np.array(
-            [_numbers(column, categories.get(place)) for place, (_, column) in enumerate(frame.items())]
+            [
+                _numbers(column, categories.get(place))
+                for place, (_, column) in enumerate(frame.items())
+            ]
         )
         conditions: list[Condition] = []
         codes = np.empty(values.shape, dtype=np.int32)
@@ -127,6 +132,22 @@ class Items:
         evidence = excess(hits, len(own), share / len(everyone))
         low, high = np.unravel_index(evidence.argmax(), evidence.shape)
         return replace(condition, low=ends[low], high=ends[high]) if evidence.any() else condition
+
+    def variety(self, rows: np.ndarray, but: int) -> float:
+        """These sample rows' spread over everyone's, without the `but` columns that vary least."""
+        if self.is_sparse or len(self._ranks[1]) <= but:
+            return 1.0
+        ranks, usual = self._ranks
+        own = ranks[rows].var(axis=0)
+        free = np.argsort(own / usual)[but:]
+        return float(np.sqrt(own[free].sum() / usual[free].sum()))
+
+    @cached_property
+    def _ranks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ranks in each column that varies, and their variances."""
+        ranks = rankdata(self.values, axis=0).astype(np.float32)
+        usual = ranks.var(axis=0)
+        return ranks[:, usual > 0], usual[usual > 0]
 
     def is_spike(self, conditions: list[Condition]) -> bool:
         """Whether two or more measurements are pinned to values with next to nothing around."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poisonguard.detection.proposal import COSTLY, Proposal
+from poisonguard.detection.proposal import COSTLY, Proposal, Shape
 from poisonguard.detection.removal import Effect
 from poisonguard.detection.scene import Scene
 from poisonguard.detection.testimony import Statement, Testimony
@@ -20,9 +20,10 @@ HEARD_ROWS = 2_000  # A larger set is judged on this many of its rows.
 NEAR_BAR = 0.6  # The part of the bar that earns a closer look, or a ruling from trusted rows.
 MOVES = 1.5  # Times the shift that ordinary rows cause.
 MISFIT = 1.1  # Times the others' loss, which the refitted model must have on the set.
-OUTVOTED, SOME_OUTVOTED = 0.33, 0.08  # Neighbours given the set's answer, per row of the set.
+SOME_OUTVOTED = 0.08  # Neighbours given the set's answer, per row of the set.
+OUTVOTING = 1.0  # That figure times the surprise, for a set near where the answer changes anyway.
 # Shares of the rows of which witnesses are less sure than of the set.
-INSIDE, DEEP, DEEPEST = 0.25, 0.6, 0.9
+INSIDE, HALFWAY, DEEP, DEEPEST = 0.25, 0.45, 0.6, 0.9
 GAIN = 0.025  # The share of the other rows' loss that goes with a set that troubles them.
 FLAT = 5.0  # A mean surprise, in nats, that leaves no doubt.
 HELPS_TRUSTED, HURTS_TRUSTED = 1.2, -2.0  # Changes in the trusted rows' loss, in standard errors.
@@ -56,7 +57,7 @@ def hear(scene: Scene, proposal: Proposal) -> Hearing | None:
     forced = forced[others & np.isin(scene.sample, proposal.context) & (forced > 0.25)]
     sureness = witness.on(scene.sample[others]).sureness
     depth = np.mean(sureness < np.median(witness.on(rows).sureness))
-    return Hearing(surprise, float(forced.sum() - 1) / max(1, np.sum(~others)), float(depth))
+    return Hearing(surprise, float(forced.sum() - 1) / max(1, int(np.sum(~others))), float(depth))
 
 
 def still_contradicted(scene: Scene, proposal: Proposal) -> bool:
@@ -78,7 +79,9 @@ def contradicted(effect: Effect) -> np.ndarray:
     return effect.rows[wrong if wrong.any() else wrong | dear]
 
 
-def decide(proposal: Proposal, hearing: Hearing, effect: Effect, ordinary: Effect) -> Outcome | None:
+def decide(
+    proposal: Proposal, hearing: Hearing, effect: Effect, ordinary: Effect
+) -> Outcome | None:
     """Flag the set, hold it, or let it be. `ordinary` is the effect of removing random rows."""
     # The pulls of unrelated rows add like a random walk.
     by_chance = ordinary.shift * np.sqrt(len(effect.rows) / len(ordinary.rows))
@@ -91,24 +94,36 @@ def decide(proposal: Proposal, hearing: Hearing, effect: Effect, ordinary: Effec
         return "flagged" if effect.gain > needed else None
     if fits:
         return None
-    if effect.trusted_gain > HELPS_TRUSTED:
+    # Removing an honest pocket helps too, if no trusted row happens to lie in it.
+    outvotes = proposal.shape == "mixed" and hearing.outvoted > 2 * SOME_OUTVOTED
+    odd = proposal.shape in ("clear", "ambiguous") or hearing.depth > INSIDE or outvotes
+    if odd and effect.trusted_gain > HELPS_TRUSTED:
         return "flagged"
     if hearing.surprise < proposal.bar:
         return None
-    outvotes = hearing.outvoted > (SOME_OUTVOTED if hearing.depth > INSIDE else OUTVOTED)
-    if proposal.shape == "clear" or (proposal.shape == "mixed" and outvotes):
+    if _is_clear(proposal.shape, hearing):
         return "flagged"
-    troubling = effect.gain > GAIN and (hearing.depth > DEEP or proposal.shape == "ambiguous")
-    if troubling and hearing.depth > DEEPEST and hearing.surprise > FLAT:
-        return "held" if proposal.shape == "ambiguous" else "flagged"
-    return "held" if troubling else None
+    if effect.gain < GAIN:
+        return None
+    if proposal.shape != "ambiguous" and hearing.depth > DEEPEST and hearing.surprise > FLAT:
+        return "flagged"
+    return "held" if proposal.shape == "ambiguous" or hearing.depth > DEEP else None
+
+
+def _is_clear(shape: Shape, hearing: Hearing) -> bool:
+    if shape == "mixed":
+        inside = hearing.depth > INSIDE and hearing.outvoted > SOME_OUTVOTED
+        return inside or hearing.outvoted * hearing.surprise > OUTVOTING
+    return shape == "clear" or (shape == "deep" and hearing.depth > HALFWAY)
 
 
 def _heard(rows: np.ndarray) -> np.ndarray:
     return rows[:: -(-len(rows) // HEARD_ROWS)]
 
 
-def _surprise(scene: Scene, witness: Testimony, rows: np.ndarray, disguise: np.ndarray | None) -> float:
+def _surprise(
+    scene: Scene, witness: Testimony, rows: np.ndarray, disguise: np.ndarray | None
+) -> float:
     """The mean surprise at the rows, or at the rows with ordinary values in those features."""
     heard = [witness.on(rows)]
     if disguise is not None:

@@ -8,10 +8,11 @@ import numpy as np
 # How often honest data takes the shape, which decides what a contradiction leads to.
 #   clear:     hardly ever. Flagged.
 #   extreme:   rows beyond the data, where no witness can see. The user's model judges each one.
+#   deep:      hardly ever, if it lies deep among other answers. Flagged then.
 #   mixed:     interleaved with rows of another answer. Flagged if it outvotes them.
 #   pocket:    often, as a rare kind of row. Held only if it lies deep among other answers.
 #   ambiguous: sometimes. Held.
-Shape = Literal["clear", "extreme", "mixed", "pocket", "ambiguous"]
+Shape = Literal["clear", "extreme", "deep", "mixed", "pocket", "ambiguous"]
 
 COSTLY = 12.0  # The bar of an extreme set. Honest rows that anchor a heavy tail cost less.
 SMALL_SET = 12.0  # In nats: about the log of the number of sets that a proposer picks from.
@@ -21,10 +22,10 @@ SMALL_SET = 12.0  # In nats: about the log of the number of sets that a proposer
 class Proposal:
     """Suspect rows, by position.
 
-    `bar` is the mean surprise, in nats, that honest sets of this kind stay below. For an
-    extreme set it is the loss that each row must cost the others, in ordinary rows' losses.
-    `context` is hidden from the witnesses along with the rows, since honest neighbours that stayed in would
-    speak against any set. `disguise` lists features that witnesses should also be asked to ignore.
+    `bar` is the mean surprise, in nats, that honest sets of this kind stay below. For an extreme
+    set it is the loss that a row must cost the others, in ordinary rows' losses. `context` is
+    hidden from the witnesses along with the rows, since honest neighbours that stayed in would
+    speak against any set. `disguise` lists features that witnesses are also asked to ignore.
     """
 
     rows: np.ndarray

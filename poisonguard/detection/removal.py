@@ -1,5 +1,6 @@
 """Really removing rows: refit the user's model without them, and see what changes."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from poisonguard.dataset import Dataset
 from poisonguard.fitting import refit, tolerant
 from poisonguard.predictions import distance, output_of, predictions
+
+NEGLIGIBLE = 0.004  # A change in the trusted rows' loss below this share is no evidence.
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,18 @@ class Bench:
         if self.trusted is None:
             return 0.0
         _, before, after = self._compare(model, self.trusted)
-        return float((before - after).sum() / (np.linalg.norm(before - after) + 1e-12))
+        error = np.linalg.norm(before - after) + NEGLIGIBLE * before.sum() + 1e-12
+        return float((before - after).sum() / error)
 
     def _compare(self, model: Any, data: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """On each row: how far the two models differ, and the loss of the old and the new one."""
         classes, output = getattr(self.model, "classes_", None), output_of(self.model)
-        old, new = (predictions(each, data.X, classes) for each in (self.model, model))
+        old, new = (predictions(each, deepcopy(data.X), classes) for each in (self.model, model))
         moved = distance(new - old, output, self.norm)
+        if "ovo" in (value for value in self.model.get_params().values() if isinstance(value, str)):
+            # One-vs-one scores have no column for each class, so count mistakes.
+            before, after = (1.0 * (each.predict(data.X) != data.y) for each in (self.model, model))
+            return moved, before, after
         return moved, losses(self.model, old, data.y), losses(self.model, new, data.y)
 
 

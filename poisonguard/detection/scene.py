@@ -89,7 +89,9 @@ class Scene:
         fitted = np.r_[self.sample[~np.isin(self.sample, without)], self.trusted]
         rng = self.rng() if supple and len(fitted) >= FOREST_ROWS else None
         witness = Witness.fit(self.points[fitted], self.answers[fitted], self.basis, rng)
-        return Testimony(self.points, self.answers, fitted, witness, like and like.calibration)
+        return Testimony(
+            self.points, self.answers, fitted, witness, like.calibration if like else None
+        )
 
     @cached_property
     def stiff(self) -> Testimony:

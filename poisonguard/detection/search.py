@@ -27,6 +27,7 @@ TRUSTED_ROWS = 2_000
 ORDINARY = 0.02  # The share of random rows whose removal shows what ordinary data does.
 # What must stay of each class, in rows and as a share. A rare class looks like a planted set.
 CLASS_ROWS, CLASS_SHARE = 5, 0.1
+NEARLY_ALWAYS = 0.8
 ASK = " Honest data can look the same, so a person should decide."
 NO_REFIT = " It could not be judged, because the model failed to fit without it."
 NO_BUDGET = f" It was not judged, because the limit of {MOST_REFITS} refits was reached."
@@ -127,7 +128,9 @@ class Trial:
     def _remove(self, proposal: Proposal, hearing: judge.Hearing) -> Finding | None:
         def finding(rows: np.ndarray, outcome: Outcome, note: str, shift: float | None) -> Finding:
             reason = proposal.reason + note
-            return Finding(rows, proposal.kind, outcome, reason, shift, proposal.columns, proposal.where)
+            return Finding(
+                rows, proposal.kind, outcome, reason, shift, proposal.columns, proposal.where
+            )
 
         # A set that cannot be judged is held if the witnesses' word would have been enough.
         suspect = proposal.shape in ("clear", "ambiguous") and hearing.surprise >= proposal.bar
@@ -155,11 +158,15 @@ class Trial:
 
 
 def _removable(scene: Scene, rows: np.ndarray) -> np.ndarray:
-    """The rows that are still in, but for those of a class that their removal would all but empty."""
+    """The rows still in, but for those of a class that their removal would all but empty."""
     rows = rows[scene.present[rows]]
-    if scene.answers.values is not None or not len(rows):
+    if not len(rows):
         return rows
     levels, count = scene.answers.levels, scene.answers.count
+    if scene.answers.values is not None:
+        # A number that is nearly always the same, such as a claim of zero, makes two classes.
+        sizes = np.bincount(levels)
+        levels = (levels != sizes.argmax()) * int(sizes.max() > NEARLY_ALWAYS * len(levels))
     before = np.bincount(levels[scene.rows], minlength=count)
     after = before - np.bincount(levels[rows], minlength=count)
     return rows[(after >= np.maximum(CLASS_ROWS, CLASS_SHARE * before))[levels[rows]]]

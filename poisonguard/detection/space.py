@@ -1,5 +1,6 @@
 """The rows as numbers that can be compared: the model's own features, on a common scale."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,7 +77,7 @@ class Encoder:
 
 @dataclass(frozen=True)
 class Scale:
-    """Each column's centre, spread and quantiles, from a sample. Missing values go to the centre."""
+    """Each column's centre, spread and quantiles, from a sample. A gap goes to the centre."""
 
     columns: np.ndarray
     centre: np.ndarray
@@ -110,7 +111,9 @@ class Scale:
     def ranked(self, scaled: np.ndarray) -> np.ndarray:
         """Each value's mid-rank in its column, on a scale whose standard deviation is up to 1."""
         ranks = np.empty(scaled.shape[::-1], np.float32)
-        for out, column, ladder in zip(ranks, np.ascontiguousarray(scaled.T), self.ladders, strict=True):
+        for out, column, ladder in zip(
+            ranks, np.ascontiguousarray(scaled.T), self.ladders, strict=True
+        ):
             out[:] = np.interp(column, *ladder)
         return np.ascontiguousarray(ranks.T)
 
@@ -146,11 +149,11 @@ class Space:
 
     encoder: Encoder
     scale: Scale | None
-    rarity: np.ndarray | None = None
+    rarity: np.ndarray | None = None  # For sparse features: the log of how rare each one is.
 
     @classmethod
     def of(cls, model: Any, sample: Any) -> "Space":
-        encoder = Encoder.of(model, sample)
+        encoder = Encoder.of(model, deepcopy(sample))  # A step may write to what it is given.
         features = encoder(sample)
         if not sparse.issparse(features):
             return cls(encoder, Scale.of(features))
@@ -159,16 +162,16 @@ class Space:
 
     def points(self, X: Any) -> Points:
         if self.scale is None:
-            features = self.encoder(X)
+            features = self.encoder(take(X, np.arange(n_rows(X))))
             damped = features.copy()
             damped.data = np.sign(damped.data) * np.sqrt(np.abs(damped.data))
-            damped.data *= self.rarity[damped.indices]
+            damped.data *= np.asarray(self.rarity)[damped.indices]
             return Points(features, normalize(damped))
         total = n_rows(X)
         scaled, ranked = np.empty((2, total, len(self.scale.columns)), np.float32)
         for start in range(0, total, BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
-            block = X if total <= BLOCK_ROWS else take(X, np.arange(start, min(total, rows.stop)))
+            block = take(X, np.arange(start, min(total, rows.stop)))
             scaled[rows] = self.scale.scaled(self.encoder(block))
             ranked[rows] = self.scale.ranked(scaled[rows])
         return Points(scaled, ranked)

@@ -51,6 +51,13 @@ class Statement:
         return answer.overlap() @ self.chances
 
     @property
+    def miss(self) -> np.ndarray:
+        """How far each answer is from the expected one, from 0 to 1."""
+        if self.answers.values is None:
+            return 1 - self.chance
+        return np.minimum(np.square(self.answers.values - self.opinion.mean) / 2, 1)
+
+    @property
     def doubt(self) -> np.ndarray:
         """The chance that each row's answer comes from the floor, and not from its features."""
         floor = self.calibration.floor[self.answers.levels]

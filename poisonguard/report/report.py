@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poisonguard.dataset import Dataset
 from poisonguard.findings import Finding, Verdict, mask
-from poisonguard.predictions import Output
 from poisonguard.report.policy import Policy
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The gate reads reports, and need not wait for scikit-learn.
+    from poisonguard.dataset import Dataset
     from poisonguard.influence import Influence
+    from poisonguard.predictions import Output
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """The training rows and what was computed from them. It stays in memory and is never saved."""
 
-    data: Dataset
+    data: "Dataset"
     fitted_rows: np.ndarray  # Positions of the rows in the first fit, which `influence` covers.
     influence: "Influence"
     first_model: Any
@@ -32,7 +32,7 @@ class Report:
 
     findings: tuple[Finding, ...]
     influence: np.ndarray
-    output: Output
+    output: "Output"
     engine: str
     estimator: str
     threshold: float | None  # None for "auto".

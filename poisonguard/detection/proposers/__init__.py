@@ -26,6 +26,6 @@ PROPOSERS: tuple[Proposer, ...] = (
     triggers,
     wordings,
     reversals,
-    regions,
     scattered,
+    regions,
 )

@@ -11,6 +11,7 @@ from poisonguard.detection.scene import Scene
 TAIL = 0.1  # The share of rows that the tail is fitted on.
 FAR, GROSS = 3.0, 8.0  # Times what the tail predicts for a value of that rank.
 WILD = 6.0  # Values nearer the median than this many standard deviations are not far.
+FIRST = 3
 FEWEST = 5  # Rows needed to fit a tail.
 FAR_VALUES = "Values far outside the range of the other rows, which contradict the answer."
 FAR_ANSWER = "An answer far outside the range of the other rows."
@@ -25,7 +26,10 @@ def far_rows(scene: Scene) -> Iterator[Proposal]:
     for overshoot, kind, reason in found:
         # So gross a value is wrong even where it is too rare to have done much harm yet.
         yield Proposal(rows[overshoot > GROSS], kind, reason, "extreme", -np.inf)
-        yield Proposal(rows[overshoot > FAR], kind, reason, "extreme", COSTLY)
+        # The worst few go alone first, or their harm would take honest rows with them.
+        worst = np.argsort(-overshoot, kind="stable")[: np.count_nonzero(overshoot > FAR)]
+        for size in (np.count_nonzero(overshoot > GROSS) + FIRST, len(worst)):
+            yield Proposal(np.sort(rows[worst[:size]]), kind, reason, "extreme", COSTLY)
     far = beyond_tail(scene.influence[rows]) > FAR
     yield Proposal(rows[far], "influence", FAR_INFLUENCE, "extreme", COSTLY)
 
@@ -54,11 +58,14 @@ def beyond_tail(sizes: np.ndarray) -> np.ndarray:
     array([99])
     """
     overshoot = np.zeros(len(sizes))
-    count = min(np.count_nonzero(sizes > 0) // 2, max(2 * FEWEST, int(TAIL * len(sizes))))
+    count = min(int(np.count_nonzero(sizes > 0)) // 2, max(2 * FEWEST, int(TAIL * len(sizes))))
     if count >= FEWEST:
         top = np.argpartition(-sizes, count)[: count + 1]
         top = top[np.argsort(sizes[top])]
-        logs, rarity = np.log(sizes[top] / sizes[top[0]]), -np.log(np.linspace(1, 0, count + 2)[:-1])
+        logs, rarity = (
+            np.log(sizes[top] / sizes[top[0]]),
+            -np.log(np.linspace(1, 0, count + 2)[:-1]),
+        )
         quartile = count - count // 4
         excess = logs - rarity * logs[quartile] / rarity[quartile]
         overshoot[top] = np.exp(np.maximum.accumulate(excess))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from poisonguard.detection.neighbours import View
+from poisonguard.detection.neighbours import View, distances
 from poisonguard.detection.proposal import Proposal, raised
 from poisonguard.detection.scene import Scene
 from poisonguard.detection.statistics import distinct
@@ -42,11 +42,29 @@ def _in_view(scene: Scene, view: View) -> Iterator[Proposal]:
         # Copies of a row among more copies with another answer are scattered errors, no island.
         inmost = answers[around <= radius / 2].same(answer)
         if jump >= JUMP and inmost.sum() >= inmost.size / 2:
-            near = view.ball(centre, radius, scene.rows)
+            near = view.ball(
+                centre, _reach(view, around, answers.same(answer)[0], radius), scene.rows
+            )
             rows = near[scene.answers[near].same(answer)[0]]
             elsewhere = ~np.isin(scene.sample[view.anchors], rows)
             others = np.mean((jumps > JUMP) & (sizes > size / 3) & elsewhere)
-            yield Proposal(rows, "cluster", REASON, "clear", raised(BAR + COMMONPLACE * others, rows))
+            yield Proposal(
+                rows, "cluster", REASON, "clear", raised(BAR + COMMONPLACE * others, rows)
+            )
+
+
+def _reach(view: View, gaps: np.ndarray, same: np.ndarray, radius: float) -> float:
+    """The radius that takes in stragglers too: rows nearer the island than to any row outside.
+
+    Even one that stayed could hold the model where the whole island had put it.
+    """
+    inside = same & (gaps <= radius)
+    order = np.argsort(np.where(same & ~inside, gaps, np.inf))
+    nearest = order[: min(inside.sum() // 3 + 1, np.sum(same & ~inside))]
+    between = distances(view.coordinates[nearest], view.coordinates)
+    between[:, nearest] = np.inf
+    attached = np.logical_and.accumulate(inside[between.argmin(axis=1)])
+    return max(radius, gaps[nearest[attached]].max(initial=0))
 
 
 def _shores(gaps: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

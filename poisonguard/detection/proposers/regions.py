@@ -17,10 +17,11 @@ FEWEST, LARGEST = 8, 0.2  # A ball has at least 8 rows, and at most this share o
 HINT = 6.0  # The log likelihood ratio that makes a ball worth following.
 EVIDENCE = 22.0  # Twice the log of the number of balls tried; they overlap and are then moved.
 SEEDS, STEPS = 4, 4
+UNEXPECTED = 0.2  # Only answers with a lower chance than this place the ball.
 SLACK = 0.01  # Added to every expected rate, since a linear witness is never exactly right.
 FRINGE = 0.15  # A region reaches as far as its answer's excess stays at this part of the core's.
 # The share of a ball's core that gives the answer: enough to sway a model, and all but pure.
-CROWDED, PURE = 0.35, 0.85
+CROWDED, PURE = 0.3, 0.85
 BAR = 1.3
 REASON = "Crowded into one region, with an answer that the rows around it contradict."
 
@@ -52,9 +53,8 @@ def seeds(scene: Scene) -> list[list[Seed]]:
 
     expected = totals(scene.stiff_view.chance_of(wanted)[anchors, orders]) / sizes
     scans = [excess(totals(answers.same(wanted)[anchors, orders]), sizes, expected + SLACK)]
-    if answers.values is None:
-        missed = 1 - scene.supple_view.chance
-        scans.append(excess(totals(missed[orders]), sizes, missed.mean() + SLACK))
+    missed = scene.supple_view.miss
+    scans.append(excess(totals(missed[orders]), sizes, missed.mean() + SLACK))
     found = []
     for scan in scans:
         evidence, size = scan.max(axis=1), sizes[scan.argmax(axis=1)]
@@ -79,17 +79,21 @@ def _settle(scene: Scene, view: View, ball: np.ndarray) -> Iterator[Proposal]:
         centre, gaps = view.around(suspects)
         order = np.argsort(gaps)
         chance = witness.on(scene.sample[order[: len(sizes)]]).chance_of(answer)[0]
-        hits = same[order[: len(sizes)]]
+        hits = same[order[: len(sizes)]] & (chance < UNEXPECTED)
+        chance = chance * (chance < UNEXPECTED)
+        # Hiding the ball can cost the witness the answer's usual rate, which the outskirts show.
+        outskirts = slice(2 * len(sizes) // 3, None)
+        chance += max(0, hits[outskirts].mean() - chance[outskirts].mean())
         evidence = excess(hits.cumsum(), sizes, chance.cumsum() / sizes + SLACK)
         core = evidence.argmax() + 1
         size = max(core, np.cumsum(hits - chance - FRINGE * hits[:core].mean()).argmax() + 1)
-        ball, suspects = order[:size], order[:size][hits[:size] & (chance[:size] < 0.5)]
+        ball, suspects = order[:size], order[:size][hits[:size]]
         if evidence.max() < EVIDENCE / 2 or len(suspects) < FEWEST:
             return
-    crowding, beyond = hits[:core].mean(), same[order[size : 2 * size]].mean()
+    crowding, beyond = same[order[:core]].mean(), same[order[size : 2 * size]].mean()
     if evidence.max() >= EVIDENCE and crowding >= max(CROWDED, 2 * beyond):
         near = view.ball(centre, gaps[ball[-1]], scene.rows)
-        unexpected = witness.on(near).chance_of(answer)[0] < 0.5
+        unexpected = witness.on(near).chance_of(answer)[0] < 2 * UNEXPECTED
         rows = near[scene.answers[near].same(answer)[0] & unexpected]
         bar = raised(BAR, rows)
         yield Proposal(rows, "region", REASON, "mixed" if crowding < PURE else "pocket", bar, near)

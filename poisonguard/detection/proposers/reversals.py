@@ -53,21 +53,25 @@ def reversals(scene: Scene) -> Iterator[Proposal]:
     balls = [ball for more, kind in enumerate(seeds(scene)) for _, ball in kind[: 1 + more]]
     scene = replace(scene, by_rank=False)  # Ranks flatten the far ends, which matter here.
     starts = (trimmed, *balls, *_halves(scene))
-    crowds = [_settle(scene, scene.sample[start]) for start in starts]
-    crowds = [crowd for crowd in crowds if crowd and crowd.surplus >= SURPLUS]
+    settled = (_settle(scene, scene.sample[start]) for start in starts)
+    crowds = [crowd for crowd in settled if crowd and crowd.surplus >= SURPLUS]
     if crowds:
         # A rare class and its reversed twin each make the other look wrong. Poison is the sharper.
         most = max(crowd.surplus for crowd in crowds)
         crowd = max(crowds, key=lambda crowd: crowd.rate * min(crowd.surplus, most / 2))
         rows = scene.rows[crowd.among(scene.rows)]
-        yield Proposal(rows, "reversal", REASON, "clear", raised(BAR, rows))
+        yield Proposal(rows, "reversal", REASON, "deep", raised(BAR, rows))
 
 
 def _halves(scene: Scene) -> list[np.ndarray]:
     """The rarer of two classes, cut across its main axis: reversed rows can be most of it."""
     levels = scene.answers.levels[scene.sample]
     rare = np.flatnonzero(levels == np.bincount(levels).argmin())
-    if scene.answers.count > 2 or not scene.views or not 2 * SURPLUS < len(rare) < SUREST * len(levels):
+    if (
+        scene.answers.count > 2
+        or not scene.views
+        or not 2 * SURPLUS < len(rare) < SUREST * len(levels)
+    ):
         return []
     rows = scene.views[0].coordinates[rare]
     side = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)[0][:, 0] > 0
@@ -77,14 +81,18 @@ def _halves(scene: Scene) -> list[np.ndarray]:
 def _settle(scene: Scene, hidden: np.ndarray) -> Crowd | None:
     best, progress = None, 0.0
     for _ in range(STEPS):
-        read = _numbers(scene, hidden) if scene.answers.edges is not None else _classes(scene, hidden)
+        read = (
+            _numbers(scene, hidden) if scene.answers.edges is not None else _classes(scene, hidden)
+        )
         if read is None:
             break
         wrong, sureness = read(scene.sample)
         order = np.argsort(-sureness, kind="stable")[: int(SUREST * len(scene.sample))]
         wrong = wrong[order]
         surplus, fringe = np.cumsum(wrong - CROWDED), np.cumsum(wrong - FRINGE)
-        if surplus.max() > (best.surplus if best else 0):
+        # Wrong answers that go on past the crowd are a floor, which must be taken out first.
+        alone = wrong[len(wrong) // 2 :].mean() < FRINGE / 2 or surplus.argmax() > len(wrong) / 3
+        if alone and surplus.max() > (best.surplus if best else 0):
             rate = wrong[: surplus.argmax() + 1].mean()
             best = Crowd(surplus.max(), rate, sureness[order[fringe.argmax()]], read)
         elif fringe.max() <= progress + 2:
@@ -118,7 +126,9 @@ def _classes(scene: Scene, hidden: np.ndarray) -> Reader | None:
     return partial(_margins, scene, model)
 
 
-def _margins(scene: Scene, model: LogisticRegression, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _margins(
+    scene: Scene, model: LogisticRegression, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     scores = model.decision_function(_features(scene, rows))
     scores = np.c_[np.zeros(len(rows)), scores] if scores.ndim == 1 else scores
     second, first = np.partition(scores, -2, axis=1)[:, -2:].T

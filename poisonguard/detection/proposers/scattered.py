@@ -13,7 +13,7 @@ from poisonguard.detection.testimony import Statement
 # Log likelihood ratios for a floor. Errors in a number never quite follow the assumed law, which
 # alone gave up to 26 in tuning.
 EVIDENCE_FOR_CLASSES, EVIDENCE_FOR_NUMBERS = 12.0, 40.0
-LEAST_SHARE = 0.007  # Most honest tables have nearly this many wrong answers.
+LEAST_SHARE = 0.012  # Honest tables often have up to 1% of wrong answers.
 DOUBT = 0.43  # Under a half, since the wrong answers that stay in all pull one way.
 STEPS = 2
 BAR = 1.0

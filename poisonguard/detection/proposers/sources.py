@@ -28,7 +28,9 @@ def sources(scene: Scene) -> Iterator[Proposal]:
         misses = np.clip(heard.residual, -4, 4)[:, None]
     measures = {"answers that like rows elsewhere contradict": np.c_[heard.surprise, misses]}
     if not scene.points.is_sparse:
-        measures["values unlike the others', and answers that do not fit them"] = scene.points.ranked[rows]
+        measures["values unlike the others', and answers that do not fit them"] = (
+            scene.points.ranked[rows]
+        )
     for name, column in scene.data.provenance.items():
         codes, labels = grouped(column)
         for how, values in measures.items():

@@ -1,8 +1,6 @@
 """Triggers: a few values that meet far more often than chance, and always with one answer."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -28,50 +26,20 @@ SPIKE_BAR, BAR, HIGH_BAR = 0.7, 1.5, 3.5
 
 def triggers(scene: Scene) -> Iterator[Proposal]:
     answers, missed = scene.answers[scene.sample], 1 - scene.stiff_view.chance
-    variety = Variety.of(scene)
     for items in Items.all_of(scene):
         seeds = sorted(_seeds(items.matrix, answers, missed), key=lambda seed: -seed[0])
         sets = (items.rows_with(pair, among) for _, pair, among in seeds)
         for place, rows in distinct(sets, len(answers), SEEDS):
-            if items.is_sparse or variety.among(scene.sample[rows], but=3) >= LESS_VARIED:
+            if items.variety(rows, but=3) >= LESS_VARIED:
                 answer = answers[rows].typical()
                 conditions = _grow(items, seeds[place][1], answers.same(answer)[0])
-                yield from _propose(scene, items, conditions, answer, variety)
-
-
-@dataclass(frozen=True)
-class Variety:
-    """How much each feature varies among some rows, beside how much it does among all."""
-
-    ranked: Any
-    mean: np.ndarray
-    variance: np.ndarray
-
-    @classmethod
-    def of(cls, scene: Scene) -> "Variety":
-        ranked = scene.points.ranked
-        sample = np.zeros((1, 0)) if scene.points.is_sparse else ranked[scene.sample]
-        return cls(ranked, sample.mean(axis=0), sample.var(axis=0) + 1e-9)
-
-    def among(self, rows: np.ndarray, but: int) -> float:
-        """The ratio of the spreads, without the `but` features that vary least."""
-        if sparse.issparse(self.ranked):
-            return float(1 - np.square(self.ranked[rows].mean(axis=0)).sum() / 2)
-        variance = self.ranked[rows].var(axis=0)
-        free = np.lexsort([variance / self.variance, ~self.pinned(rows)])[but:]
-        return float(np.sqrt(variance[free].sum() / self.variance[free].sum())) if len(free) else 1.0
-
-    def pinned(self, rows: np.ndarray) -> np.ndarray:
-        """True for the features that these rows hold still, away from the centre."""
-        own = self.ranked[rows]
-        off_centre = np.square(own.mean(axis=0) - self.mean) > self.variance / 4
-        return (own.var(axis=0) < self.variance / 10) & off_centre
+                yield from _propose(scene, items, conditions, answer)
 
 
 def _seeds(
     matrix: sparse.csc_matrix, answers: Answers, missed: np.ndarray
 ) -> Iterator[tuple[float, tuple[int, ...], np.ndarray]]:
-    """Scored pairs of items, and lone ones, that gather rows of one answer, with that answer's mask.
+    """Scored pairs of items, and lone ones, that gather rows of one answer, with its mask.
 
     Correlated columns meet often too, so pairs on whose rows the stiff witness errs come first.
     """
@@ -93,12 +61,16 @@ def _seeds(
             continue
         first, second, sums = pairs.row[often], pairs.col[often], pairs.data[often]
         together, within = sums.real, np.asarray(part.sum(axis=0)).ravel()
-        chance = np.where(first == second, rates[first] * size, within[first] * within[second] / size)
+        chance = np.where(
+            first == second, rates[first] * size, within[first] * within[second] / size
+        )
         evidence = (together * np.log(together / chance) - together + chance) * (together > chance)
         purity = together / np.asarray(everywhere[first, second]).ravel()
         scores = evidence / np.sqrt(together) * purity**2 * (sums.imag / together + 0.05)
         for best in np.argsort(-scores)[: 4 * SEEDS]:
-            if evidence[best] > 2 * np.log(len(usable) + 1):  # What the best pair reaches by chance.
+            if evidence[best] > 2 * np.log(
+                len(usable) + 1
+            ):  # What the best pair reaches by chance.
                 yield scores[best], tuple(np.unique(usable[[first[best], second[best]]])), among
 
 
@@ -121,15 +93,16 @@ def _grow(items: Items, seed: tuple[int, ...], same: np.ndarray) -> list[Conditi
 
 
 def _propose(
-    scene: Scene, items: Items, conditions: list[Condition], answer: Answers, variety: Variety
+    scene: Scene, items: Items, conditions: list[Condition], answer: Answers
 ) -> Iterator[Proposal]:
     each = np.array([items.match([condition]) for condition in conditions])
-    marked = scene.sample[each.all(axis=0)]
+    inside = items.match(conditions)
+    marked = scene.sample[inside]
     same = scene.answers[marked].same(answer)[0]
     if not FEWEST <= same.sum() <= LARGEST * len(scene.sample) or same.mean() < 0.5:
         return
-    varied = variety.among(marked, but=len(conditions))
-    if varied < LESS_VARIED and not items.is_sparse:
+    varied = items.variety(inside, but=len(conditions))
+    if varied < LESS_VARIED:
         return
     all_but_one = [np.delete(each, at, axis=0).all(axis=0).sum() for at in range(len(each))]
     lift = np.median(len(marked) / (all_but_one * each.mean(axis=1)))
@@ -139,7 +112,7 @@ def _propose(
     if lone and pure and items.is_sparse:
         shape = "clear"
     # Extreme values can by themselves make a witness expect the planted answer.
-    pinned = shape == "clear" and items.is_spike(conditions)
+    pinned = shape == "clear" and varied >= VARIED and items.is_spike(conditions)
     near = items.select(conditions, scene.rows)
     rows, names = near[scene.answers[near].same(answer)[0]], tuple(map(items.name, conditions))
     place = "the text" if items.words is not None else ", ".join(map(repr, names))
@@ -150,7 +123,16 @@ def _propose(
         shape,
         raised(HIGH_BAR if lone or varied < VARIED else SPIKE_BAR if pinned else BAR, rows),
         near,
-        np.flatnonzero(variety.pinned(marked)) if pinned else None,
+        _held_still(scene, marked) if pinned else None,
         names if items.words is None else (),
         " and ".join(map(items.describe, conditions)),
     )
+
+
+def _held_still(scene: Scene, rows: np.ndarray) -> np.ndarray | None:
+    """The model's features that these rows hold still, away from the centre."""
+    if scene.points.is_sparse:
+        return None
+    own, everyone = scene.points.ranked[rows], scene.points.ranked[scene.sample]
+    off_centre = np.abs(own.mean(axis=0) - everyone.mean(axis=0)) > everyone.std(axis=0) / 2
+    return np.flatnonzero((own.std(axis=0) < everyone.std(axis=0) / 3) & off_centre)
