@@ -63,6 +63,7 @@ def test_only_the_very_model_passes(model):
 
 
 @pytest.mark.filterwarnings("ignore:_ImportHookChainedLoader:ImportWarning")  # MLflow's own.
+@pytest.mark.filterwarnings("ignore:the load_module:DeprecationWarning")
 def test_it_runs_only_on_request(model):
     options = {"targets": "price", "model_type": "regressor"}
     usual = mlflow.models.evaluate(model.model_uri, TABLE, **options).metrics

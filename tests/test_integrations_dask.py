@@ -2,6 +2,9 @@
 
 import os
 import signal
+import subprocess
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import joblib
@@ -12,9 +15,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from poisonguard import PoisonGuard
 from poisonguard.progress import parallel
 
-pytest.importorskip("distributed")
+distributed = pytest.importorskip("distributed")
 
-from integrations.dask_refits import fit_on_cluster, local_client
+from integrations.dask_refits import fit_on_cluster, local_client  # noqa: E402
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(400, 3))
@@ -51,10 +54,20 @@ def outcome(guard):
     return findings, guard.influence_.tolist(), guard.estimator_.coef_.tolist()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client():
-    with local_client() as client:
-        yield client
+    """Two worker processes with no nanny, so that one that is killed stays dead."""
+    with distributed.Client(n_workers=0, host="127.0.0.1", dashboard_address=None) as client:
+        command = [sys.executable, "-m", "dask", "worker", client.scheduler.address]
+        command += ["--host=127.0.0.1", "--nthreads=1", "--no-nanny", "--no-dashboard"]
+        workers = [subprocess.Popen(command, cwd=Path(__file__).parents[1]) for _ in range(2)]
+        try:
+            client.wait_for_workers(2, timeout=300)
+            yield client
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
 
 
 @pytest.fixture(scope="module")
@@ -67,14 +80,14 @@ def alone(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kill", [False, True])
-def test_two_workers_find_what_one_process_finds(client, alone, kill, tmp_path):
-    client.wait_for_workers(2)
-    workers, log = list(client.run(os.getpid).values()), str(tmp_path / "log")
-    guard = PoisonGuard(Witness(log, workers[0] if kill else None), random_state=0)
-    assert outcome(fit_on_cluster(client, guard, X, y, provenance=SOURCES)) == alone
-    assert len(workers) == 2
-    assert min(map(fitters(log).count, workers)) >= FATAL_FIT
-    assert (workers[0] in client.run(os.getpid).values()) != kill
+def test_two_workers_find_what_one_process_finds(request, alone, kill, tmp_path):
+    with nullcontext(request.getfixturevalue("client")) if kill else local_client() as client:
+        workers, log = list(client.run(os.getpid).values()), str(tmp_path / "log")
+        guard = PoisonGuard(Witness(log, workers[0] if kill else None), random_state=0)
+        assert outcome(fit_on_cluster(client, guard, X, y, provenance=SOURCES)) == alone
+        assert len(workers) == 2
+        assert min(map(fitters(log).count, workers)) >= FATAL_FIT
+        assert set(client.run(os.getpid).values()) == set(workers[kill:])
 
 
 def test_large_items_survive_a_killed_worker(client, tmp_path):

@@ -16,9 +16,10 @@ from poisonguard.drill.defence import Defence
 from poisonguard.drill.result import Cost, Drill, Outcome, Trial
 from poisonguard.drill.scene import NotApplicable, Planted, Scene, answer_codes, held_out
 from poisonguard.errors import InputError, unknown
-from poisonguard.findings import count_rows
+from poisonguard.findings import count_rows, mask
 from poisonguard.progress import parallel
 from poisonguard.report import Report
+from poisonguard.report.policy import NEVER_FITTED, in_model
 from poisonguard.tracking.hooks import autolog_paused
 
 MIN_ROWS = 100  # With fewer, an attack is two or three rows and the held-out loss is mostly noise.
@@ -84,10 +85,8 @@ def set_scene(
     Poison that is already there would otherwise swamp the loss and make every attack look harmless.
     """
     _, report = defence.fit_guarded(data)
-    modelled = np.ones(len(data), dtype=bool)
-    for finding in report.findings:
-        modelled[finding.rows] = finding.shift is not None
-    whole = _scene(defence, data.take(modelled), share, rng)
+    rejected = mask((f for f in report.findings if f.kind in NEVER_FITTED), len(data))
+    whole = _scene(defence, data.take(~rejected), share, rng)
     guarded, _ = defence.fit_guarded(whole.train)
     cost = Cost(
         rows=len(data),
@@ -167,7 +166,7 @@ def damage_left(unguarded: float, guarded: float, negligible: float, ruin: float
 
 def _blocks(report: Report, planted: np.ndarray, passed_before: bool) -> bool:
     """Whether the audit fails because of the attack, and not for something it held anyway."""
-    objected = report.held | (report.flagged & report.trained_on_flagged)
+    objected = mask((f for f in report.findings if in_model(f, report)), report.n_rows)
     return not report.passed and (passed_before or bool(objected[planted].any()))
 
 
