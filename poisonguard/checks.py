@@ -23,7 +23,10 @@ UNTRANSFORMED = (
 
 def check_estimator(estimator: Any) -> None:
     if not hasattr(estimator, "__sklearn_tags__") or isinstance(estimator, type):
-        raise InputError(f"estimator must be a scikit-learn estimator instance, got {estimator!r}.")
+        raise InputError(
+            f"estimator must be a scikit-learn estimator instance, got {estimator!r}. "
+            "Wrap a PyTorch module in skorch."
+        )
     if not (is_classifier(estimator) or is_regressor(estimator)):
         raise InputError(
             f"{type(estimator).__name__} is neither a classifier nor a regressor. "

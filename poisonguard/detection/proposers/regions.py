@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from poisonguard.detection.neighbours import View
-from poisonguard.detection.proposal import Proposal, raised
+from poisonguard.detection.proposal import Proposal, Shape, raised
 from poisonguard.detection.scene import Scene
 from poisonguard.detection.statistics import distinct, excess
 
@@ -22,6 +22,7 @@ SLACK = 0.01  # Added to every expected rate, since a linear witness is never ex
 FRINGE = 0.15  # A region reaches as far as its answer's excess stays at this part of the core's.
 # The share of a ball's core that gives the answer: enough to sway a model, and all but pure.
 CROWDED, PURE = 0.3, 0.85
+MIXED_ROWS = 16  # Fewer rows can lie among those of another answer by chance.
 BAR = 1.3
 REASON = "Crowded into one region, with an answer that the rows around it contradict."
 
@@ -95,5 +96,5 @@ def _settle(scene: Scene, view: View, ball: np.ndarray) -> Iterator[Proposal]:
         near = view.ball(centre, gaps[ball[-1]], scene.rows)
         unexpected = witness.on(near).chance_of(answer)[0] < 2 * UNEXPECTED
         rows = near[scene.answers[near].same(answer)[0] & unexpected]
-        bar = raised(BAR, rows)
-        yield Proposal(rows, "region", REASON, "mixed" if crowding < PURE else "pocket", bar, near)
+        shape: Shape = "mixed" if crowding < PURE and len(rows) >= MIXED_ROWS else "pocket"
+        yield Proposal(rows, "region", REASON, shape, raised(BAR, rows), near)

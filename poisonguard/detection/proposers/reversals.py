@@ -27,6 +27,7 @@ SURE = 2.0  # Log odds against a class, and the plausibility of a number, that m
 UNLIKELY = 0.05
 CROWDED = 0.3  # In tuning, honest errors among the surest rows stayed under half this rate.
 FRINGE = 0.08  # The set reaches as far as the rate of wrong answers stays above this.
+STANDS_OUT = 8.0  # Times the rate of wrong answers among rows that are less sure.
 SURPLUS = 5.0  # Wrong answers needed beyond the crowded rate.
 BAR = 2.5
 REASON = "Wrong answers just where the right one is most obvious."
@@ -90,10 +91,11 @@ def _settle(scene: Scene, hidden: np.ndarray) -> Crowd | None:
         order = np.argsort(-sureness, kind="stable")[: int(SUREST * len(scene.sample))]
         wrong = wrong[order]
         surplus, fringe = np.cumsum(wrong - CROWDED), np.cumsum(wrong - FRINGE)
-        # Wrong answers that go on past the crowd are a floor, which must be taken out first.
-        alone = wrong[len(wrong) // 2 :].mean() < FRINGE / 2 or surplus.argmax() > len(wrong) / 3
+        size = surplus.argmax() + 1
+        rate, beyond = wrong[:size].mean(), wrong[max(len(wrong) // 2, 2 * size) :]
+        # Wrong answers that go on far past the crowd are a floor, which must be taken out first.
+        alone = beyond.sum() <= len(beyond) * rate / STANDS_OUT
         if alone and surplus.max() > (best.surplus if best else 0):
-            rate = wrong[: surplus.argmax() + 1].mean()
             best = Crowd(surplus.max(), rate, sureness[order[fringe.argmax()]], read)
         elif fringe.max() <= progress + 2:
             break
