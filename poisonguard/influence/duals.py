@@ -19,6 +19,7 @@ from poisonguard.influence.matrices import dense, slices
 from poisonguard.influence.probing import shown
 
 MOST_NEAR = 10_000  # Rows near the margin: their kernel matrix then takes 800 MB.
+FEW = 256  # So few rows can all take part, in float64, at no cost to speak of.
 BESIDE = 512  # A removal pushes fewer rows than this onto the margin, however many are on it.
 SINGLE_CONDITION = 1e5  # Trace of K over ρ, up to which float32 is precise enough.
 RELAXATION = 1.7  # Boyd et al. advise 1.5 to 1.8.
@@ -91,7 +92,7 @@ class Dual:
         """The rows on the margin and the nearest beside it. None if they are too many."""
         if on_margin > MOST_NEAR:
             return None
-        count = on_margin + min(on_margin + 64, BESIDE) if len(self.beta) > 256 else 256
+        count = on_margin + min(on_margin + 64, BESIDE) if len(self.beta) > FEW else FEW
         return np.sort(np.argsort(self.gap)[: min(count, np.isfinite(self.gap).sum())])
 
 
@@ -108,9 +109,8 @@ class Splitting:
             self.spread = self.inverse.sum(axis=0) * self.stiffness
             self.inverse -= np.outer(self.spread, self.spread / self.stiffness)
         self.rest = self.residual @ self.inverse
-        self.step = (rho * self.inverse).astype(
-            np.float32 if np.trace(K) < SINGLE_CONDITION * rho else float
-        )
+        single = len(K) > FEW and np.trace(K) < SINGLE_CONDITION * rho
+        self.step = (rho * self.inverse).astype(np.float32 if single else float)
 
     def solve(
         self, force: np.ndarray, total: np.ndarray, low: Any, high: Any, tolerance: float
@@ -165,10 +165,9 @@ def recovered(dual: Dual, target: np.ndarray, on_margin: int) -> Dual | None:
         exact[near] += change[0]
         beta[np.abs(beta) < 1e-6 * size] = 0
         solved = replace(dual, beta=beta, residual=target - kernel.expand(exact, X, X))
-        overdue = np.count_nonzero(np.delete(solved.gap, near) < 0)
-        if not overdue:
+        if (np.delete(solved.gap, near) >= 0).all():
             break
-        on_margin = len(near) + overdue
+        on_margin = 3 * len(near) // 2
     return solved
 
 

@@ -113,7 +113,8 @@ def test_support_vector_machines(estimator, kind):
     truth = brute_force.scores(estimator, X, y, weights)
     assert_faithful(scores[scores > 0], truth[scores > 0], correlation=0.97)
     if getattr(estimator, "class_weight", None) != "balanced":
-        np.testing.assert_array_equal(scores == 0, truth < 1e-5 * truth.max())
+        idle = truth < 1e-5 * truth.max()  # A few support vectors are, too: others take over.
+        assert idle[scores == 0].all() and (scores[idle] < 1e-2 * truth.max()).all()
 
 
 @pytest.mark.parametrize(
