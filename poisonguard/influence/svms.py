@@ -228,7 +228,8 @@ def _liblinear(fit: Fit, X: Any, limits: np.ndarray) -> Iterator[Machine | None]
     for index, (theta, target) in enumerate(zip(parameters_of(fit.model), answers, strict=True)):
         low, high, epsilon = _box(fit, target, limits[index % len(limits)])
         residual = target - X @ theta[:-1] - theta[-1]
-        beta = np.where(residual > epsilon, high, np.where(residual < -epsilon, low, 0))
+        edge = epsilon + 1e-9  # liblinear's last row lies on the margin to within rounding.
+        beta = np.where(residual > edge, high, np.where(residual < -edge, low, 0))
         guess = Dual(kernel, X, low, high, epsilon, False, beta, residual)
         machine = Machine(np.arange(len(target)), target, guess)
         close = np.count_nonzero(guess.gap < NEAR_MARGIN * machine.unit)
