@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -127,25 +127,27 @@ def test_a_server_that_accepts_but_never_answers_is_given_up_on(store, monkeypat
 
 @pytest.mark.heavy
 def test_a_server_that_freezes_part_way_leaves_no_audit(server, gated_server, monkeypatch):
-    log_inputs, woken = mlflow.MlflowClient.log_inputs, []
+    frozen, done = threading.Event(), threading.Event()
 
     def freezing(*arguments):
+        monkeypatch.setattr(stores, "BUSY_TIMEOUT_SECONDS", 1)
         gated_server.send(signal.SIGSTOP)
-        log_inputs(*arguments)
-        woken.append(True)
+        frozen.set()
+        done.wait(120)  # A call that gets no answer for as long as the test lasts.
         raise ConnectionError
 
-    monkeypatch.setattr(stores, "BUSY_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(stores, "BUSY_TIMEOUT_SECONDS", 20)  # Until then, bear a busy machine.
     with mlflow.start_run():
-        with monkeypatch.context() as patch, pytest.warns(UserWarning, match=NOT_LOGGED):
+        with monkeypatch.context() as patch:
             patch.setattr(mlflow.MlflowClient, "log_inputs", freezing)
             try:
-                guard = cleaning().fit(*table())
-                assert not woken
+                with pytest.warns(UserWarning, match=f"{NOT_LOGGED}.*does not answer"):
+                    guard = cleaning().fit(*table())
             finally:
                 gated_server.send(signal.SIGCONT)
-        while not woken:
-            time.sleep(0.05)
+                done.set()
+        assert frozen.is_set()
+        monkeypatch.setattr(stores, "BUSY_TIMEOUT_SECONDS", 20)
         assert "has no audit" in check_model(log_plainly(guard)).reasons[0]
         assert check_model(poisonguard.log_model(guard).model_uri).passed
 
