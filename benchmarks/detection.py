@@ -20,8 +20,9 @@ import pandas as pd
 from poisonguard.detection.proposers import PROPOSERS
 
 KEEL = {
-    "tuning": "banana chess german letter magic phoneme satimage splice vehicle contraceptive",
-    "kept-aside": "optdigits texture ring mushroom marketing pima vowel twonorm titanic",
+    "tuning": "banana chess german letter magic phoneme satimage splice vehicle contraceptive "
+    "optdigits texture ring mushroom marketing pima vowel twonorm titanic",
+    "kept-aside": "australian mammographic tic-tac-toe wisconsin",
 }
 # Package, table, target, and columns that give the target away or identify a row.
 R_TABLES = {
@@ -33,8 +34,6 @@ R_TABLES = {
         ("ISLR", "Default", "default", []),
         ("mosaicData", "SaratogaHouses", "price", []),
         ("modeldata", "mlc_churn", "churn", []),
-    ],
-    "kept-aside": [
         ("ISLR", "Wage", "wage", ["logwage"]),
         ("modeldata", "credit_data", "Status", []),
         ("AER", "CollegeDistance", "score", []),
@@ -42,6 +41,18 @@ R_TABLES = {
         ("modeldata", "Sacramento", "price", ["zip"]),
         ("ggplot2", "txhousing", "sales", ["volume"]),
         ("modeldata", "hpc_data", "class", []),
+    ],
+    "kept-aside": [
+        ("AER", "HMDA", "deny", []),
+        ("AER", "PSID7682", "wage", ["id"]),
+        ("ISLR", "College", "Outstate", []),
+        ("ISLR", "OJ", "Purchase", []),
+        ("carData", "SLID", "wages", []),
+        ("mlmRev", "Chem97", "score", ["student"]),
+        ("modeldata", "attrition", "Attrition", []),
+        ("modeldata", "cells", "class", ["case"]),
+        ("modeldata", "wa_churn", "churn", []),
+        ("nycflights13", "weather", "temp", ["dewp", "time_hour"]),
     ],
 }
 

@@ -150,10 +150,15 @@ class Items:
         return ranks[:, usual > 0], usual[usual > 0]
 
     def is_spike(self, conditions: list[Condition]) -> bool:
-        """Whether two or more measurements are pinned to values with next to nothing around."""
-        wider = [self._widened(condition) for condition in conditions]
-        pinned = sum(wide is not own for wide, own in zip(wider, conditions, strict=True))
-        return pinned >= 2 and self.match(conditions).sum() >= ALONE * self.match(wider).sum()
+        """Whether two or more measurements are pinned to values with next to nothing around.
+
+        One must be finely measured and hardly occur elsewhere, or a survey's corners would count.
+        """
+        marked, wider = self.match(conditions).sum(), list(map(self._widened, conditions))
+        pinned = [own for wide, own in zip(wider, conditions, strict=True) if wide is not own]
+        fine = [own for own in pinned if len(np.unique(self.values[:, own.column])) >= RANGES]
+        rare = any(self.match([condition]).sum() <= 2 * marked for condition in fine)
+        return len(pinned) >= 2 and rare and marked >= ALONE * self.match(wider).sum()
 
     def _widened(self, condition: Condition) -> Condition:
         """A narrow range of a measurement with its surroundings; any other condition as it is."""

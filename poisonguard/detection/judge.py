@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poisonguard.detection.proposal import COSTLY, Proposal, Shape
+from poisonguard.detection.proposal import COSTLY, PLAIN, Proposal, Shape
 from poisonguard.detection.removal import Effect
 from poisonguard.detection.scene import Scene
 from poisonguard.detection.testimony import Statement, Testimony
@@ -45,11 +45,13 @@ def hear(scene: Scene, proposal: Proposal) -> Hearing | None:
     rows = _heard(proposal.rows)
     hidden = np.union1d(proposal.rows, proposal.context)
     bar = proposal.bar * (NEAR_BAR if len(scene.trusted) else 1)
-    stiff = scene.hear(hidden, like=scene.stiff)
-    if _surprise(scene, stiff, rows, proposal.disguise) < NEAR_BAR * bar:
+    stiff = _surprise(scene, scene.hear(hidden, like=scene.stiff), rows, proposal.disguise)
+    if stiff < NEAR_BAR * bar:
         return None
     witness = scene.hear(hidden, supple=True)
     surprise = _surprise(scene, witness, rows, proposal.disguise)
+    if proposal.shape == "copies":
+        surprise = max(surprise, (surprise + stiff) / 2)
     if surprise < bar:
         return None
     others = ~np.isin(scene.sample, proposal.rows)
@@ -64,7 +66,9 @@ def still_contradicted(scene: Scene, proposal: Proposal) -> bool:
     """Whether a flagged set, which the scene lacks, looks wrong now that the others are out too."""
     if proposal.shape == "extreme":
         return True
-    surprise = _surprise(scene, scene.supple, _heard(proposal.rows), proposal.disguise)
+    witnesses = (scene.supple, scene.stiff) if proposal.shape == "copies" else (scene.supple,)
+    rows = _heard(proposal.rows)
+    surprise = max(_surprise(scene, each, rows, proposal.disguise) for each in witnesses)
     return surprise > NEAR_BAR * proposal.bar / 2
 
 
@@ -75,7 +79,7 @@ def contradicted(effect: Effect) -> np.ndarray:
     """
     usual = max(np.quantile(effect.others_loss, 0.9), 3 * effect.others_loss.mean())
     wrong = effect.own_loss > usual
-    dear = effect.gain * effect.n_fitted > 3 * COSTLY * np.sqrt(len(wrong))
+    dear = effect.gain * effect.n_fitted > COSTLY / 2 * np.sqrt(len(wrong))
     return effect.rows[wrong if wrong.any() else wrong | dear]
 
 
@@ -96,7 +100,7 @@ def decide(
         return None
     # Removing an honest pocket helps too, if no trusted row happens to lie in it.
     outvotes = proposal.shape == "mixed" and hearing.outvoted > 2 * SOME_OUTVOTED
-    odd = proposal.shape in ("clear", "ambiguous") or hearing.depth > INSIDE or outvotes
+    odd = proposal.shape in PLAIN or hearing.depth > INSIDE or outvotes
     if odd and effect.trusted_gain > HELPS_TRUSTED:
         return "flagged"
     if hearing.surprise < proposal.bar:
@@ -114,7 +118,7 @@ def _is_clear(shape: Shape, hearing: Hearing) -> bool:
     if shape == "mixed":
         inside = hearing.depth > INSIDE and hearing.outvoted > SOME_OUTVOTED
         return inside or hearing.outvoted * hearing.surprise > OUTVOTING
-    return shape == "clear" or (shape == "deep" and hearing.depth > HALFWAY)
+    return shape in ("clear", "copies") or (shape == "deep" and hearing.depth > HALFWAY)
 
 
 def _heard(rows: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ class View:
 
     def ball(self, centre: np.ndarray, radius: float, rows: np.ndarray) -> np.ndarray:
         """Those of `rows`, in the sample or not, within `radius` of `centre`."""
-        blocks = np.array_split(rows, -(-len(rows) // BLOCK_ROWS))
+        blocks = np.array_split(rows, len(rows) // BLOCK_ROWS + 1)
         gaps = np.concatenate([distances(centre, self._of(block))[0] for block in blocks])
         return rows[gaps <= radius * 1.0001]  # The margin covers rounding in float32.
 

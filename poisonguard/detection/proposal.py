@@ -7,12 +7,15 @@ import numpy as np
 
 # How often honest data takes the shape, which decides what a contradiction leads to.
 #   clear:     hardly ever. Flagged.
+#   copies:    as clear, and so far from any honest shape that the stiff witness counts too.
 #   extreme:   rows beyond the data, where no witness can see. The user's model judges each one.
 #   deep:      hardly ever, if it lies deep among other answers. Flagged then.
 #   mixed:     interleaved with rows of another answer. Flagged if it outvotes them.
 #   pocket:    often, as a rare kind of row. Held only if it lies deep among other answers.
 #   ambiguous: sometimes. Held.
-Shape = Literal["clear", "extreme", "deep", "mixed", "pocket", "ambiguous"]
+Shape = Literal["clear", "copies", "extreme", "deep", "mixed", "pocket", "ambiguous"]
+
+PLAIN: tuple[Shape, ...] = ("clear", "copies", "ambiguous")  # Contradiction alone makes a case.
 
 COSTLY = 12.0  # The bar of an extreme set. Honest rows that anchor a heavy tail cost less.
 SMALL_SET = 12.0  # In nats: about the log of the number of sets that a proposer picks from.

@@ -11,7 +11,7 @@ from poisonguard.containers import take
 from poisonguard.dataset import Dataset
 from poisonguard.detection import judge
 from poisonguard.detection.answers import Answers
-from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.proposal import PLAIN, Proposal
 from poisonguard.detection.proposers import PROPOSERS
 from poisonguard.detection.removal import Bench, Effect
 from poisonguard.detection.scene import SAMPLE_ROWS, Scene
@@ -81,6 +81,7 @@ class Trial:
     flagged: list[Finding] = field(default_factory=list)
     held: list[Finding] = field(default_factory=list)
     dismissed: list[Proposal] = field(default_factory=list)
+    waiting: list[Proposal] = field(default_factory=list)  # Held since the last flag.
     refits: int = 0
 
     def run(self, scene: Scene, verbose: bool | None) -> None:
@@ -117,12 +118,14 @@ class Trial:
         if len(rows) <= (0 if proposal.shape == "extreme" else len(proposal.rows) / 2):
             return None
         proposal = replace(proposal, rows=rows)
-        if any(_alike(proposal, other) for other in self.dismissed):
+        if any(_alike(proposal, other) for other in (*self.dismissed, *self.waiting)):
             return None
         hearing = judge.hear(scene, proposal)
         finding = None if hearing is None else self._remove(proposal, hearing)
         if finding is None:
             self.dismissed.append(proposal)
+        else:
+            self.waiting = [*self.waiting, proposal] if finding.outcome == "held" else []
         return finding
 
     def _remove(self, proposal: Proposal, hearing: judge.Hearing) -> Finding | None:
@@ -133,7 +136,7 @@ class Trial:
             )
 
         # A set that cannot be judged is held if the witnesses' word would have been enough.
-        suspect = proposal.shape in ("clear", "ambiguous") and hearing.surprise >= proposal.bar
+        suspect = proposal.shape in PLAIN and hearing.surprise >= proposal.bar
         if self.refits >= MOST_REFITS:
             return finding(proposal.rows, "held", NO_BUDGET, None) if suspect else None
         try:

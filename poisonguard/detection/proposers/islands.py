@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from poisonguard.detection.answers import Answers
 from poisonguard.detection.neighbours import View, distances
 from poisonguard.detection.proposal import Proposal, raised
 from poisonguard.detection.scene import Scene
 from poisonguard.detection.statistics import distinct
 
-FEWEST, LARGEST = 5, 0.25  # An island has at least 5 rows, and at most this share of them all.
+FEWEST, LARGEST = 8, 0.25  # An island has at least 8 rows, and at most this share of them all.
 JUMP = 2.5  # In tuning, honest clusters that witnesses contradict stayed below it.
 USUAL = 100  # Anchors whose median distances say how far apart rows usually lie.
 TINY = 0.02  # Shorter distances, in standard deviations, are rounding error.
@@ -41,16 +42,24 @@ def _in_view(scene: Scene, view: View) -> Iterator[Proposal]:
         (size,), (jump,), (radius,) = _shores(np.where(answers.same(answer), around, np.inf), usual)
         # Copies of a row among more copies with another answer are scattered errors, no island.
         inmost = answers[around <= radius / 2].same(answer)
-        if jump >= JUMP and inmost.sum() >= inmost.size / 2:
+        if jump >= JUMP and size >= FEWEST and inmost.sum() >= inmost.size / 2:
             near = view.ball(
                 centre, _reach(view, around, answers.same(answer)[0], radius), scene.rows
             )
             rows = near[scene.answers[near].same(answer)[0]]
+            if _is_vouched_for(scene, view.ball(centre, radius, scene.trusted), answer, size):
+                continue
             elsewhere = ~np.isin(scene.sample[view.anchors], rows)
             others = np.mean((jumps > JUMP) & (sizes > size / 3) & elsewhere)
             yield Proposal(
-                rows, "cluster", REASON, "clear", raised(BAR + COMMONPLACE * others, rows)
+                rows, "cluster", REASON, "copies", raised(BAR + COMMONPLACE * others, rows)
             )
+
+
+def _is_vouched_for(scene: Scene, trusted: np.ndarray, answer: Answers, size: int) -> bool:
+    """Whether the trusted rows on an island give its answer about as often as its size predicts."""
+    expected = size * len(scene.trusted) / len(scene.sample)
+    return bool(scene.answers[trusted].same(answer).sum() >= max(2, expected / 3))
 
 
 def _reach(view: View, gaps: np.ndarray, same: np.ndarray, radius: float) -> float:
@@ -76,7 +85,7 @@ def _shores(gaps: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """
     ordered = np.sort(gaps, axis=1)
     last = ordered.shape[1] - 1
-    sizes = np.unique(np.geomspace(FEWEST, max(FEWEST, LARGEST * last), 64).astype(int))
+    sizes = np.unique(np.geomspace(FEWEST - 2, max(FEWEST, LARGEST * last), 64).astype(int))
     inner = ordered[:, (0.75 * sizes).astype(int)]
     outer = ordered[:, np.minimum(last, (1.15 * sizes).astype(int) + 1)]
     outer = np.where(np.isfinite(outer), np.minimum(outer, usual[sizes]), 0)

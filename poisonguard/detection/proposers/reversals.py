@@ -29,7 +29,7 @@ CROWDED = 0.3  # In tuning, honest errors among the surest rows stayed under hal
 FRINGE = 0.08  # The set reaches as far as the rate of wrong answers stays above this.
 STANDS_OUT = 8.0  # Times the rate of wrong answers among rows that are less sure.
 SURPLUS = 5.0  # Wrong answers needed beyond the crowded rate.
-BAR = 2.5
+BAR = 1.9
 REASON = "Wrong answers just where the right one is most obvious."
 
 Reader = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows → wrong, sureness.

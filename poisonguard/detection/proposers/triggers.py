@@ -13,7 +13,7 @@ from poisonguard.detection.statistics import distinct, excess
 
 FEWEST, LARGEST = 6, 0.15  # A trigger marks at least 6 rows, and at most this share of them all.
 PRODUCTS = 2e7  # Pairs of items counted, which sets how common an item may be.
-SEEDS, MOST_COLUMNS = 48, 6
+SEEDS, MOST_COLUMNS = 96, 6
 EVIDENCE = 10.0  # The log likelihood ratio for an item to join: the log of the number of items.
 LIFT = 2.0  # Given the others, each value of a trigger is this many times as common.
 PURE = 0.8  # The share of the marked rows that give the answer.
@@ -67,7 +67,7 @@ def _seeds(
         evidence = (together * np.log(together / chance) - together + chance) * (together > chance)
         purity = together / np.asarray(everywhere[first, second]).ravel()
         scores = evidence / np.sqrt(together) * purity**2 * (sums.imag / together + 0.05)
-        for best in np.argsort(-scores)[: 4 * SEEDS]:
+        for best in np.argsort(-scores)[: 2 * SEEDS]:
             if evidence[best] > 2 * np.log(
                 len(usable) + 1
             ):  # What the best pair reaches by chance.
@@ -107,12 +107,15 @@ def _propose(
     all_but_one = [np.delete(each, at, axis=0).all(axis=0).sum() for at in range(len(each))]
     lift = np.median(len(marked) / (all_but_one * each.mean(axis=1)))
     pure, lone = same.mean() >= PURE, len(conditions) == 1
-    # An honest rule marks rows whose values meet no more often than chance.
-    shape: Shape = "pocket" if lift < LIFT else "clear" if pure else "mixed"
-    if lone and pure and items.is_sparse:
+    spike = pure and lift >= LIFT and items.is_spike(conditions)
+    plain = spike or (varied >= VARIED and not lone)
+    shape: Shape
+    if pure and lone and items.is_sparse:
         shape = "clear"
-    # Extreme values can by themselves make a witness expect the planted answer.
-    pinned = shape == "clear" and varied >= VARIED and items.is_spike(conditions)
+    elif lift < LIFT:  # An honest rule marks rows whose values meet no more often than chance.
+        shape = "pocket"
+    else:
+        shape = "mixed" if not pure else "clear" if plain else "deep"
     near = items.select(conditions, scene.rows)
     rows, names = near[scene.answers[near].same(answer)[0]], tuple(map(items.name, conditions))
     place = "the text" if items.words is not None else ", ".join(map(repr, names))
@@ -121,9 +124,10 @@ def _propose(
         "trigger",
         f"One answer and one pattern in {place}, like a backdoor trigger.",
         shape,
-        raised(HIGH_BAR if lone or varied < VARIED else SPIKE_BAR if pinned else BAR, rows),
+        SPIKE_BAR if spike else raised(BAR if plain else HIGH_BAR, rows),
         near,
-        _held_still(scene, marked) if pinned else None,
+        # Extreme values can by themselves make a witness expect the planted answer.
+        _held_still(scene, marked) if spike else None,
         names if items.words is None else (),
         " and ".join(map(items.describe, conditions)),
     )
