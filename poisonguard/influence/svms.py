@@ -232,7 +232,7 @@ def _liblinear(fit: Fit, X: Any, limits: np.ndarray) -> Iterator[Machine | None]
         beta = np.where(residual > edge, high, np.where(residual < -edge, low, 0))
         guess = Dual(kernel, X, low, high, epsilon, False, beta, residual)
         machine = Machine(np.arange(len(target)), target, guess)
-        close = np.count_nonzero(guess.gap < NEAR_MARGIN * machine.unit)
+        close = int(np.count_nonzero(guess.gap < NEAR_MARGIN * machine.unit))
         close = min(close, max(4 * len(theta), 500))
         dual = None if close > MOST_ON_MARGIN else recovered(guess, target, close)
         gap = np.inf if dual is None else np.abs(dual.residual - residual).mean() / machine.unit
