@@ -114,6 +114,14 @@ def decide(
     return "held" if proposal.shape == "ambiguous" or hearing.depth > DEEP else None
 
 
+def is_suspect(proposal: Proposal, hearing: Hearing) -> bool:
+    """Whether a set that cannot be removed on trial is bad enough to hold."""
+    if proposal.shape == "extreme":
+        return proposal.bar < 0
+    telling = proposal.shape in PLAIN or _is_clear(proposal.shape, hearing)
+    return telling and hearing.surprise >= proposal.bar
+
+
 def _is_clear(shape: Shape, hearing: Hearing) -> bool:
     if shape == "mixed":
         inside = hearing.depth > INSIDE and hearing.outvoted > SOME_OUTVOTED

@@ -11,7 +11,7 @@ from poisonguard.containers import take
 from poisonguard.dataset import Dataset
 from poisonguard.detection import judge
 from poisonguard.detection.answers import Answers
-from poisonguard.detection.proposal import PLAIN, Proposal
+from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers import PROPOSERS
 from poisonguard.detection.removal import Bench, Effect
 from poisonguard.detection.scene import SAMPLE_ROWS, Scene
@@ -87,29 +87,34 @@ class Trial:
     def run(self, scene: Scene, verbose: bool | None) -> None:
         """Give the proposers turns until each has had one since the last flag."""
         turns, quiet = ROUNDS * len(PROPOSERS), 0
-        earlier, self.dismissed, accused = len(self.held), [], []
+        self.dismissed, self.waiting = [], []
+        accused: list[tuple[Proposal, Finding]] = []
+        held: list[Finding] = []
+        stale: list[Finding] = []
         for propose in track(islice(cycle(PROPOSERS), turns), "Judging suspects", turns, verbose):
             quiet += 1
             for proposal in list(propose(scene)):
                 finding = self._try(scene, proposal)
                 if finding is not None and finding.outcome == "held":
-                    self.held.append(finding)
+                    held.append(finding)
                 elif finding is not None:
-                    self.flagged.append(finding)
                     accused.append((replace(proposal, rows=finding.rows), finding))
                     scene, quiet = scene.moved(finding.rows, present=False), 0
                     # What was held may have been that poison's doing: it must come up again.
-                    self.held[earlier:] = [] if self.refits < MOST_REFITS else self.held[earlier:]
+                    held, stale = [], stale + held
             if quiet == len(PROPOSERS):
                 break
-        self._reconsider(scene, accused[:-1])
-        self.held = _disjoint(self.held, scene.present.copy())
+        if quiet < len(PROPOSERS) or self.refits >= MOST_REFITS:  # It had no chance to.
+            held += stale
+        self._confirm(scene, accused)
+        self.held = _disjoint(self.held + held, self.bench.fitted.copy())
 
-    def _reconsider(self, scene: Scene, accused: list[tuple[Proposal, Finding]]) -> None:
-        """Readmit the sets that looked wrong only to witnesses misled by poison found later."""
+    def _confirm(self, scene: Scene, accused: list[tuple[Proposal, Finding]]) -> None:
+        """Flag the sets, but for those that only misled witnesses took for poison."""
         for proposal, finding in accused:
-            if not judge.still_contradicted(scene, proposal):
-                self.flagged.remove(finding)
+            if finding is accused[-1][1] or judge.still_contradicted(scene, proposal):
+                self.flagged.append(finding)
+            else:
                 scene = scene.moved(finding.rows, present=True)
         self.bench = replace(self.bench, fitted=scene.present)
 
@@ -135,8 +140,7 @@ class Trial:
                 rows, proposal.kind, outcome, reason, shift, proposal.columns, proposal.where
             )
 
-        # A set that cannot be judged is held if the witnesses' word would have been enough.
-        suspect = proposal.shape in PLAIN and hearing.surprise >= proposal.bar
+        suspect = judge.is_suspect(proposal, hearing)
         if self.refits >= MOST_REFITS:
             return finding(proposal.rows, "held", NO_BUDGET, None) if suspect else None
         try:
@@ -149,7 +153,7 @@ class Trial:
             self.ordinary = self.ordinary or self._effect(self.ordinary_rows)
         except RefitError as error:
             note = f"{NO_REFIT} ({type(error.__cause__).__name__})"
-            return finding(proposal.rows, "held", note, None)
+            return finding(proposal.rows, "held", note, None) if suspect else None
         outcome = judge.decide(proposal, hearing, effect, self.ordinary)
         if outcome == "flagged":
             self.bench = self.bench.after(effect)

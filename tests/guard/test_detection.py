@@ -1,6 +1,7 @@
 """Each kind of poison is found, and clean data is left alone."""
 
 import json
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -274,3 +275,11 @@ def test_typos_in_real_tables(shared, name, target):
         y[rows] = np.where(clean.predict(X.loc[rows]) == classes[0], classes[1], classes[0])
     guard = PoisonGuard(model, random_state=0).fit(X, y)
     assert_found(guard, np.isin(np.arange(len(y)), rows), recall=1, honest=0.005)
+
+
+def test_sets_past_the_budget_of_refits_are_held(monkeypatch):
+    monkeypatch.setattr(import_module("poisonguard.detection.search"), "MOST_REFITS", 0)
+    X, y, poison = with_cluster()
+    guard = guarded(LogisticRegression(), X, y)
+    assert guard.held_[poison].all()
+    assert (guard.report_.refits, guard.report_.passed) == (0, False)
