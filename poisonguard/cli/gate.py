@@ -53,7 +53,7 @@ def gate(
         audit = decision.audit
         answer = {
             "passed": decision.passed and refusal is None,
-            "reasons": decision.reasons or [refusal] * (refusal is not None),
+            "reasons": decision.reasons or ([refusal] if refusal else []),
             "overridden": version is not None and not decision.passed,
             "model_uri": model_uri,
             "run_id": audit and audit.run_id,

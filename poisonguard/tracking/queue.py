@@ -98,7 +98,9 @@ def clicks(store: Store, experiment_id: str) -> Iterator[Click]:
             if card and is_verdict and answer.valid is not False:
                 given = datetime.fromtimestamp(answer.last_update_time_ms / 1000, UTC)
                 yield Click(
-                    *card.group(1, 2, 3),
+                    card[1],
+                    card[2],
+                    card[3],
                     int(card[4]),
                     int(card[5]),
                     answer.value,

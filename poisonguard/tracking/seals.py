@@ -36,7 +36,7 @@ def covering_audit(store: Store, model: Location, may_load: bool) -> Audit:
         with store.fetched(model.files) as folder:
             if _digest(folder) != sealed.get("files"):
                 raise GateError(f"Its files have changed since they were logged. {LOG_IT}")
-        return Audit(store, store.client.get_run(sealed.get("run_id")), str(sealed.get("audit")))
+        return Audit(store, store.client.get_run(sealed["run_id"]), sealed["audit"])
     if not audit_ids(model.run):
         raise GateError(f"Its run, {model.run.info.run_id}, has no audit. {LOG_IT}")
     if not may_load:
