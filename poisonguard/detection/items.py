@@ -167,7 +167,7 @@ class Items:
         column = self.values[:, condition.column]
         column = column[np.isfinite(column)]
         values, width = np.unique(column), condition.high - condition.low
-        if len(values) < MEASURED or width > column.std() / 2:
+        if len(values) < MEASURED or width > column.std() / 4:
             return condition
         margin = max(width, AROUND * column.std(), 1.01 * np.median(np.diff(values)))
         return replace(condition, low=condition.low - margin, high=condition.high + margin)

@@ -20,8 +20,8 @@ HEARD_ROWS = 2_000  # A larger set is judged on this many of its rows.
 NEAR_BAR = 0.6  # The part of the bar that earns a closer look, or a ruling from trusted rows.
 MOVES = 1.5  # Times the shift that ordinary rows cause.
 MISFIT = 1.1  # Times the others' loss, which the refitted model must have on the set.
-SOME_OUTVOTED = 0.08  # Neighbours given the set's answer, per row of the set.
-OUTVOTING = 1.0  # That figure times the surprise, for a set near where the answer changes anyway.
+SOME_OUTVOTED = 0.12  # Neighbours given the set's answer, per row of the set.
+OUTVOTING = 0.8  # That figure times the surprise, for a set near where the answer changes anyway.
 # Shares of the rows of which witnesses are less sure than of the set.
 INSIDE, HALFWAY, DEEP, DEEPEST = 0.25, 0.45, 0.6, 0.9
 GAIN = 0.025  # The share of the other rows' loss that goes with a set that troubles them.
@@ -55,8 +55,12 @@ def hear(scene: Scene, proposal: Proposal) -> Hearing | None:
     if surprise < bar:
         return None
     others = ~np.isin(scene.sample, proposal.rows)
-    forced = scene.supple_view.chance_of(scene.answers[rows].typical())[0]
-    forced = forced[others & np.isin(scene.sample, proposal.context) & (forced > 0.25)]
+    answer = scene.answers[rows].typical()
+    dissenting = (
+        np.isin(scene.sample, proposal.context) & ~scene.supple_view.answers.same(answer)[0]
+    )
+    forced = scene.supple_view.chance_of(answer)[0][dissenting]
+    forced = forced[forced > 0.25]
     sureness = witness.on(scene.sample[others]).sureness
     depth = np.mean(sureness < np.median(witness.on(rows).sureness))
     return Hearing(surprise, float(forced.sum() - 1) / max(1, int(np.sum(~others))), float(depth))
@@ -99,7 +103,7 @@ def decide(
     if fits:
         return None
     # Removing an honest pocket helps too, if no trusted row happens to lie in it.
-    outvotes = proposal.shape == "mixed" and hearing.outvoted > 2 * SOME_OUTVOTED
+    outvotes = proposal.shape == "mixed" and hearing.outvoted > 1.5 * SOME_OUTVOTED
     odd = proposal.shape in PLAIN or hearing.depth > INSIDE or outvotes
     if odd and effect.trusted_gain > HELPS_TRUSTED:
         return "flagged"

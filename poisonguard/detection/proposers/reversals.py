@@ -75,8 +75,10 @@ def _halves(scene: Scene) -> list[np.ndarray]:
     ):
         return []
     rows = scene.views[0].coordinates[rare]
-    side = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)[0][:, 0] > 0
-    return [rare[side], rare[~side]]
+    axis = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)[0][:, 0]
+    # The halves overlap, since a few reversed rows left in can hold the model where it was.
+    order, size = rare[np.argsort(axis)], int(0.7 * len(rare))
+    return [order[:size], order[-size:]]
 
 
 def _settle(scene: Scene, hidden: np.ndarray) -> Crowd | None:
