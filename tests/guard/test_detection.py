@@ -283,3 +283,12 @@ def test_sets_past_the_budget_of_refits_are_held(monkeypatch):
     guard = guarded(LogisticRegression(), X, y)
     assert guard.held_[poison].all()
     assert (guard.report_.refits, guard.report_.passed) == (0, False)
+
+
+@pytest.mark.parametrize("target", ["counts", "skewed"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_table_whose_target_trails_off_has_no_outliers(target, seed):
+    X, y, _ = table(250, "regression", seed)
+    y = np.exp(y / 4)
+    y = np.random.default_rng(seed).poisson(y / 2) if target == "counts" else y
+    assert not guarded(Ridge(), X, y).report_.findings

@@ -13,9 +13,11 @@ from poisonguard.detection.scene import Scene
 from poisonguard.detection.statistics import MAD_TO_SD
 
 MOST_ROWS, ROWS_PER_COLUMN, MOST_COLUMNS = 300, 3, 12
+TIED = 0.3  # With this share of equal answers, as in counts, a flat line through them fits best.
 STARTS, STEPS = 200, 4
 REJOIN = 3.0  # In standard errors of prediction; so are the next two.
 OUTLYING, CLEARLY = 4.0, 6.0
+GAP, STRAGGLERS = 1.5, 2  # At most 2 rows may lie between the line and 2/3 of the outliers' error.
 CLEAR_SHARE = 0.15  # More outliers than this may be a second regime, which a person should see.
 BAR = 1.5
 REASON = "Far off the line that the other rows follow."
@@ -28,6 +30,8 @@ def masked_outliers(scene: Scene) -> Iterator[Proposal]:
     X, y = np.c_[np.ones(len(rows)), scene.points.scaled[rows]], values[rows]
     if X.shape[1] > min(MOST_COLUMNS, len(rows) / ROWS_PER_COLUMN):
         return
+    if np.unique_counts(y).counts.max() > TIED * len(y):
+        return
     inside = _trimmed(X, y, scene.rng())
     for _ in rows:
         errors = _errors(X, y, inside)
@@ -35,10 +39,18 @@ def masked_outliers(scene: Scene) -> Iterator[Proposal]:
             break
         inside |= rejoining
     outlying = ~inside & (errors > OUTLYING)
-    if outlying.any():
+    if _stand_apart(errors[outlying], errors[~inside]):
         clear = np.median(errors[outlying]) > CLEARLY and outlying.mean() <= CLEAR_SHARE
         shape: Shape = "clear" if clear else "ambiguous"
         yield Proposal(rows[outlying], "outlier", REASON, shape, BAR, rows[~inside])
+
+
+def _stand_apart(outlying: np.ndarray, outside: np.ndarray) -> bool:
+    """Whether the outliers are a group of their own. A skewed or curved target trails off."""
+    if not len(outlying):
+        return False
+    near = np.count_nonzero(outside < np.median(outlying) / GAP)
+    return bool(near <= STRAGGLERS and np.median(outlying) > GAP * REJOIN)
 
 
 def _trimmed(X: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
