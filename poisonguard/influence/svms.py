@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
-from poisonguard.influence.duals import Dual, Kernel, Removals, recovered, removals
+from poisonguard.influence.duals import BESIDE, Dual, Kernel, recovered
 from poisonguard.influence.engine import Changes, Engine, Fit
 from poisonguard.influence.matrices import dense, numeric, over
 from poisonguard.influence.objectives import (
@@ -21,6 +21,7 @@ from poisonguard.influence.objectives import (
 )
 from poisonguard.influence.optimum import HINGE_MATCH, MATCH, shortfall
 from poisonguard.influence.probing import mean_shift
+from poisonguard.influence.removals import Removals, removals
 from poisonguard.influence.weighting import Weighting, by_class, summed
 
 NEAR_MARGIN = 0.01  # Of the targets' spread: liblinear leaves its margin vectors nearer than this.
@@ -71,19 +72,27 @@ def build(fit: Fit) -> Engine | None:
             weighting.codes[machine.rows],
             _growth(weighting, machine.rows[support], index),
         )
-        solved.append((machine, near, removals(machine.dual, near, support, codes, growth, fit)))
-    return SupportVectors(fit, X, solved)
+        solved += [(index, r) for r in removals(machine.dual, near, support, codes, growth, fit)]
+    return SupportVectors(fit, X, [machine for machine, _ in machines], solved)
 
 
 class SupportVectors:
-    def __init__(self, fit: Fit, X: Any, solved: list[tuple[Machine, np.ndarray, Removals]]):
-        self.fit, self.X, self.solved, self.kernel = fit, X, solved, solved[0][0].dual.kernel
-        self.name = "support vectors' dual" + shortfall(max(machine.gap for machine, *_ in solved))
-        self.near = np.unique(np.concatenate([machine.rows[near] for machine, near, _ in solved]))
+    """`solved` pairs a machine's number with some of its removals. Later ones replace earlier."""
+
+    def __init__(
+        self, fit: Fit, X: Any, machines: list[Machine], solved: list[tuple[int, Removals]]
+    ) -> None:
+        self.fit, self.X, self.machines, self.solved = fit, X, machines, solved
+        self.name = "support vectors' dual" + shortfall(max(machine.gap for machine in machines))
+        self.kernel = machines[0].dual.kernel
         self.slots = np.full((len(solved), X.shape[0]), -1, dtype=np.int32)
-        for slots, (machine, _, found) in zip(self.slots, solved, strict=True):
-            slots[machine.rows[found.support]] = np.arange(len(found.support))
-        self.votes = len(solved) > 1 and getattr(fit.model, "decision_function_shape", "") == "ovr"
+        for part, (index, found) in enumerate(solved):
+            rows = machines[index].rows[found.support]
+            self.slots[np.ix_([index == other for other, _ in solved], rows)] = -1
+            self.slots[part, rows] = np.arange(len(rows))
+        self.near = np.unique(np.concatenate([machines[i].rows[r.near] for i, r in solved]))
+        shape = getattr(fit.model, "decision_function_shape", "")
+        self.votes = len(machines) > 1 and shape == "ovr"
 
     def scores(self, X: Any) -> np.ndarray:
         return mean_shift(self, self.fit, X, np.flatnonzero((self.slots >= 0).any(axis=0)))
@@ -96,7 +105,7 @@ class SupportVectors:
             return self._through_votes(X, moves)
 
         def changes(rows: np.ndarray) -> np.ndarray:
-            changed = np.zeros((len(self.solved), len(rows), X.shape[0]))
+            changed = np.zeros((len(self.machines), len(rows), X.shape[0]))
             for index, moving, moved in moves(rows):
                 changed[index, moving] = -moved
             return changed.transpose(1, 2, 0)
@@ -105,9 +114,9 @@ class SupportVectors:
 
     def _moves(self, X: Any) -> Any:
         """For each machine: which of the given rows it leans on, and how they move its values."""
-        dtype = np.result_type(*(found.changes for *_, found in self.solved))
+        dtype = np.result_type(*(found.changes for _, found in self.solved))
         K_near = self.kernel(self.X[self.near], X).astype(dtype, copy=False)
-        drifts = [self.kernel.expand(r.groups, m.dual.X, X) for m, _, r in self.solved]
+        drifts = [self.kernel.expand(r.groups, self.machines[i].dual.X, X) for i, r in self.solved]
 
         def moves(rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
             slots = self.slots[:, rows]
@@ -115,15 +124,15 @@ class SupportVectors:
             if not active.any():
                 return
             K_own, places = self.kernel(self.X[rows[active]], X), np.cumsum(active) - 1
-            for index in np.flatnonzero((slots >= 0).any(axis=1)).tolist():
-                (machine, near, found), moving = self.solved[index], slots[index] >= 0
-                slot, K = slots[index, moving], K_near
-                if len(near) < len(K):
-                    K = K[np.searchsorted(self.near, machine.rows[near])]
+            for part in np.flatnonzero((slots >= 0).any(axis=1)).tolist():
+                (index, found), moving = self.solved[part], slots[part] >= 0
+                slot, K = slots[part, moving], K_near
+                if len(found.near) < len(K):
+                    K = K[np.searchsorted(self.near, self.machines[index].rows[found.near])]
                 moved = found.changes[slot] @ K + found.shifts[slot, None]
                 moved -= found.dropped[slot, None] * K_own[places[moving]]
                 if found.growth.size:
-                    moved += found.growth[slot] @ drifts[index]
+                    moved += found.growth[slot] @ drifts[part]
                 yield index, moving, moved
 
         return moves
@@ -132,8 +141,8 @@ class SupportVectors:
         """SVC's value for a class is its votes, plus its summed confidence squeezed into ±⅓."""
         pairs = np.array(list(combinations(range(len(self.fit.model.classes_)), 2)))
         signs = np.diff(np.eye(pairs.max() + 1)[pairs[:, ::-1]], axis=1)[:, 0].T
-        betas = np.zeros(self.slots.shape)
-        for index, (machine, _, _) in enumerate(self.solved):
+        betas = np.zeros((len(self.machines), self.X.shape[0]))
+        for index, machine in enumerate(self.machines):
             betas[index, machine.rows] = machine.dual.beta
         values = self.kernel.expand(betas, self.X, X) + self.fit.model.intercept_[:, None]
         confidence = signs @ values
@@ -175,8 +184,13 @@ def _near_rows(machine: Machine) -> np.ndarray | None:
     """None unless the machine meets the conditions for the optimum of its problem."""
     dual, (lower, upper) = machine.dual, machine.dual.allowed
     overdue = np.maximum(-dual.gap, 0).sum() / max(1, np.count_nonzero(dual.beta))
-    matches = overdue <= MATCH * machine.unit
-    return dual.nearest(np.count_nonzero(lower == upper)) if matches else None
+    if not overdue <= MATCH * machine.unit:
+        return None
+    # A row at its bound can lie on the margin too, as the copies of a free row do.
+    free = np.count_nonzero(lower == upper)
+    level = np.count_nonzero(dual.gap <= np.abs(dual.gap[lower == upper]).max(initial=0))
+    near = dual.nearest(min(level, free + BESIDE))
+    return near if near is not None and dual.kernel.convex_on(dual.X[near]) else None
 
 
 def _box(fit: Fit, target: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

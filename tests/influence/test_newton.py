@@ -129,6 +129,18 @@ def test_support_vectors_far_from_the_margin(estimator):
         assert set(np.flatnonzero(scores)) <= set(fitted(estimator, X, y).support_)
 
 
+@pytest.mark.parametrize(
+    ("estimator", "columns"),
+    [(svm.SVR(gamma=0.05, tol=1e-6), 20), (svm.SVR(gamma=0.3, tol=1e-6), 3)],
+    ids=["most rows on the margin", "few rows on the margin"],
+)
+def test_many_support_vectors_are_solved_only_as_closely_as_needed(estimator, columns):
+    X, y, _ = make("number", rows=700, columns=columns)
+    scores = analysed(estimator, X, y).scores()
+    rows = np.r_[np.argsort(-scores)[:20], np.flatnonzero(scores)[:20]]
+    assert_faithful(scores[rows], brute_force.scores(estimator, X, y, rows=rows), 0.97)
+
+
 def test_one_vs_rest_probabilities():
     estimator, (X, y, _) = OneVsRestClassifier(lm.LogisticRegression(**NEWTON)), make(3, rows=25)
     assert_faithful(analysed(estimator, X, y).scores(), brute_force.scores(estimator, X, y))
@@ -179,6 +191,8 @@ class Shrunk(lm.Ridge):
         lm.Ridge(positive=True),
         lm.SGDRegressor(random_state=0, tol=None, max_iter=5),
         svm.SVR(kernel="sigmoid"),
+        svm.SVR(kernel="poly", coef0=-1),
+        svm.SVR(kernel=lambda A, B: np.tanh(A @ B.T)),
         KNeighborsRegressor(weights=np.ones_like),
     ],
     ids=lambda estimator: type(estimator).__name__,

@@ -1,0 +1,143 @@
+"""A support vector machine's dual, solved again without each support vector.
+
+Removing a row closes its box and changes nothing else, so one inverse serves every row, and a block
+of removals takes one product per iteration. A few pilot rows show how far to iterate.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from poisonguard.influence.duals import Dual
+from poisonguard.influence.engine import Fit
+from poisonguard.influence.probing import FEWEST_PROBES, TOP_ROWS, sample, shown, top
+
+# Shares of a row's change that may be left unsettled. How far scores then err varies by kernel.
+TOLERANCES = tuple(0.2 / 2**halvings for halvings in range(9))
+CLOSER = 8  # The pilot rows and the highest rows are solved so many times more closely.
+SCORE_ERROR = 0.03  # Allowed on the pilot rows. It keeps the rank correlation above 0.98.
+PILOT_TOLERANCE = 0.05  # Enough to tell the size of the changes.
+QUICK_CELLS = 2**16  # Support vectors times near rows, up to which the tightest takes no time.
+BLOCK_CELLS = 2**16  # ADMM's half a dozen arrays of this size stay in a core's cache.
+WIDER = 3  # So many times more rows take part in the highest rows' removals.
+WIDEST = 768  # Where more take part anyway, they absorb a removal before it reaches further.
+PILOT_ROWS = 32  # Removals solved first, to set the step sizes and the tolerance for the rest.
+
+
+@dataclass(frozen=True, eq=False)
+class Removals:
+    """What the removal of each support vector does to β and the intercept.
+
+    Beside `changes` in the near rows, its own β goes by `dropped` if it is not one of them. Where
+    classes are balanced, the far rows of each class (`groups`) grow by `growth` with their boxes.
+    """
+
+    near: np.ndarray
+    support: np.ndarray
+    changes: np.ndarray
+    shifts: np.ndarray
+    dropped: np.ndarray
+    groups: np.ndarray
+    growth: np.ndarray
+
+
+def removals(
+    dual: Dual,
+    near: np.ndarray,
+    support: np.ndarray,
+    codes: np.ndarray,
+    growth: np.ndarray,
+    fit: Fit,
+) -> list[Removals]:
+    """All the removals, then the highest again. Those move more rows, so more take part.
+
+    `growth` is (support vectors, classes), or has no columns if the boxes never change.
+    """
+    solver, every = _Solver(dual, near, support, codes, growth), np.arange(len(support))
+    tolerance = solver.tolerance() if len(support) * len(near) > QUICK_CELLS else TOLERANCES[-1]
+    changes = np.zeros((len(support), len(near) + 1), solver.splitting.dtype)
+    for block in shown(every, 1, fit, max(BLOCK_CELLS // (len(near) + 1), 256, len(near) // 8)):
+        changes[block] = solver.solve(block, tolerance)
+    found, highest = solver.found(every, changes), top(solver.sizes(every, changes), 2 * TOP_ROWS)
+    wider = dual.closest(min(WIDER * len(near), WIDEST))
+    if len(wider) > len(near) and len(highest):
+        solver = _Solver(dual, wider, support[highest], codes, growth[highest])
+        highest = np.arange(len(highest))
+    elif tolerance == TOLERANCES[-1]:
+        return [found]
+    closer = max(tolerance / CLOSER, TOLERANCES[-1])
+    return [found, solver.found(highest, solver.solve(highest, closer))]
+
+
+class _Solver:
+    """Removals are named by their positions in `support`. Each change ends in the intercept's."""
+
+    def __init__(
+        self,
+        dual: Dual,
+        near: np.ndarray,
+        support: np.ndarray,
+        codes: np.ndarray,
+        growth: np.ndarray,
+    ) -> None:
+        self.dual, self.near, self.support, self.growth = dual, near, support, growth
+        self.far, self.places = dual.beta.copy(), np.full(len(dual.beta), -1)
+        self.far[near], self.places[near] = 0, np.arange(len(near))
+        self.groups = self.far * (codes == np.arange(growth.shape[1])[:, None])
+        self.X_near, self.codes = dual.X[near], codes[near]
+        self.group_force = dual.kernel.expand(self.groups, dual.X, self.X_near)
+        self.probes = sample(dual.X, FEWEST_PROBES, 0)
+        self.group_moves = dual.kernel.expand(self.groups, dual.X, self.probes)
+        self.pilot = np.linspace(0, len(support) - 1, min(PILOT_ROWS, len(support))).astype(int)
+        self._tune()
+
+    def _tune(self) -> None:
+        """Set the step sizes, from how far the pilot's removals move the other near rows."""
+        K, pilot = self.dual.kernel(self.X_near, self.X_near), self.pilot
+        self.splitting = self.dual.splitting(self.near, K)
+        change = self.solve(pilot, PILOT_TOLERANCE)
+        moved = change[:, :-1] @ K + change[:, -1:] - self._force(pilot)[:, :-1]
+        others = self.near != self.support[pilot, None]
+        sizes = _typical(moved[others]), _typical(change[:, :-1][others])
+        self.splitting = self.dual.splitting(self.near, K, *sizes)
+
+    def tolerance(self) -> float:
+        """The loosest that gives the pilot rows about the same sizes as a much closer one."""
+        sizes = cache(lambda each: self.sizes(self.pilot, self.solve(self.pilot, each)))
+        for tolerance in TOLERANCES[:-1]:
+            truth = sizes(tolerance / CLOSER)
+            if np.abs(sizes(tolerance) - truth).sum() <= SCORE_ERROR * truth.sum():
+                return tolerance
+        return TOLERANCES[-1]
+
+    def found(self, block: np.ndarray, changes: np.ndarray) -> Removals:
+        rows, parts = self.support[block], (changes[:, :-1], changes[:, -1])
+        return Removals(self.near, rows, *parts, self.far[rows], self.groups, self.growth[block])
+
+    def solve(self, block: np.ndarray, tolerance: float) -> np.ndarray:
+        size = 1 + self.growth[block][:, self.codes] if self.growth.size else np.ones((1, 1))
+        box, own = self.dual.box(self.near, size), self.places[self.support[block]]
+        return self.splitting.solve(self._force(block), box, own, tolerance)[0]
+
+    def sizes(self, block: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        """Each removal's mean shift on a few of the rows."""
+        kernel, rows = self.dual.kernel, self.support[block]
+        moved = changes[:, :-1] @ kernel(self.X_near, self.probes).astype(changes.dtype)
+        moved += changes[:, -1:] + self.growth[block] @ self.group_moves
+        moved -= self.far[rows, None] * kernel(self.dual.X[rows], self.probes)
+        return np.abs(moved).mean(axis=1)
+
+    def _force(self, block: np.ndarray) -> np.ndarray:
+        """What the far rows' changes do to the near rows' residuals, and then to their Σβ."""
+        rows, grown = self.support[block], self.growth[block]
+        lost, outside = self.far[rows], np.flatnonzero(self.far[rows])
+        force = np.column_stack([-grown @ self.group_force, lost - grown @ self.groups.sum(axis=1)])
+        K = self.dual.kernel(self.dual.X[rows[outside]], self.X_near)
+        force[outside, :-1] += lost[outside, None] * K
+        return force
+
+
+def _typical(values: np.ndarray) -> float:
+    """The mean size of the values, each counted by its size."""
+    return float(np.square(values).sum() / (np.abs(values).sum() or 1))
