@@ -17,7 +17,7 @@ TIED = 0.3  # With this share of equal answers, as in counts, a flat line throug
 STARTS, STEPS = 200, 4
 REJOIN = 3.0  # In standard errors of prediction; so are the next two.
 OUTLYING, CLEARLY = 4.0, 6.0
-GAP, STRAGGLERS = 1.5, 2  # At most 2 rows may lie between the line and 2/3 of the outliers' error.
+GAP = (0.5, 0.7)  # Parts of the outliers' median error between which next to no row may lie.
 CLEAR_SHARE = 0.15  # More outliers than this may be a second regime, which a person should see.
 BAR = 1.5
 REASON = "Far off the line that the other rows follow."
@@ -39,18 +39,19 @@ def masked_outliers(scene: Scene) -> Iterator[Proposal]:
             break
         inside |= rejoining
     outlying = ~inside & (errors > OUTLYING)
-    if _stand_apart(errors[outlying], errors[~inside]):
+    if _stand_apart(errors[outlying], errors):
         clear = np.median(errors[outlying]) > CLEARLY and outlying.mean() <= CLEAR_SHARE
         shape: Shape = "clear" if clear else "ambiguous"
         yield Proposal(rows[outlying], "outlier", REASON, shape, BAR, rows[~inside])
 
 
-def _stand_apart(outlying: np.ndarray, outside: np.ndarray) -> bool:
+def _stand_apart(outlying: np.ndarray, errors: np.ndarray) -> bool:
     """Whether the outliers are a group of their own. A skewed or curved target trails off."""
     if not len(outlying):
         return False
-    near = np.count_nonzero(outside < np.median(outlying) / GAP)
-    return bool(near <= STRAGGLERS and np.median(outlying) > GAP * REJOIN)
+    low, high = np.median(outlying) * np.array(GAP)
+    between = np.sum((errors > min(low, REJOIN)) & (errors < high))
+    return bool(between <= max(2, len(outlying) / 4))
 
 
 def _trimmed(X: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
