@@ -5,6 +5,7 @@ The gate reads none of this.
 
 import hashlib
 import json
+import threading
 import time
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,6 +26,8 @@ END = "\n\n[poisonguard]: #\n\n"  # Unseen in markdown. What follows it is the u
 DIGEST_CHARACTERS = 32  # MLflow takes 36 at most.
 PARAMS = ("estimator", "engine", "threshold", "refit", "max_removed", "approved_model")
 METRICS = ("rows", "flagged", "held", "findings", "shift", "refits", "new_rows", "passed")
+
+_clock = threading.Lock()
 
 
 def tags(run: Run, audit_id: str, report: Report, queue_id: str | None) -> dict[str, str]:
@@ -65,7 +68,10 @@ def params(run: Run, audit_id: str, summary: dict[str, Any]) -> list[Param]:
 
 
 def metrics(summary: dict[str, Any], step: int) -> list[Metric]:
-    now = time.time_ns() // 10**6
+    # MLflow cannot link a model to two metrics of one name, step and millisecond.
+    with _clock:
+        time.sleep(0.001)
+        now = time.time_ns() // 10**6
     measured = [name for name in METRICS if summary[name] is not None]
     return [Metric(f"poisonguard.{name}", float(summary[name]), now, step) for name in measured]
 
