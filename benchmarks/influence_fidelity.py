@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from influence_speed import text
+from influence_speed import numbers, text
 from scipy import sparse, stats
 from sklearn import linear_model as lm
 from sklearn import svm
@@ -35,6 +35,8 @@ def load(shared, name, rows):
     if name == "enron":
         folder = shared / "data" / "enron"
         return sparse.load_npz(folder / "X_train.npz"), np.load(folder / "y_train.npy")
+    if name == "generated numbers":
+        return numbers(rows, seed=7)
     if name.startswith("generated text"):
         return text(rows, seed=7, n_classes=5 if name.endswith("5") else 2)
     folder = shared / "data" / "tables"
@@ -73,14 +75,21 @@ CASES = [
     ("SVC", svm.SVC(gamma=0.02, tol=1e-6), "spambase", 2000),
     ("SVC, multiclass", svm.SVC(gamma=0.05, tol=1e-6), "segment", 1500),
     ("SVR", svm.SVR(gamma=0.1, C=10, tol=1e-6), "concrete", 1000),
+    ("SVR, wide margin", svm.SVR(gamma=0.02, tol=1e-6), "generated numbers", 3000),
     ("LinearSVC", svm.LinearSVC(C=0.1, **TIGHT), "spambase", 4000),
     ("LinearSVC, multiclass", svm.LinearSVC(C=0.1, **TIGHT), "pendigits", 2000),
     ("LinearSVC, wide", svm.LinearSVC(**TIGHT), "generated text", 10_000),
     ("LinearSVC, hinge", svm.LinearSVC(loss="hinge", C=0.003, **TIGHT), "enron", None),
+    ("LinearSVC, rounded", svm.LinearSVC(loss="hinge", **TIGHT), "generated text", 12_000),
     ("LinearSVR", svm.LinearSVR(**TIGHT), "concrete", 1000),
     ("Pipeline, logistic", make_pipeline(StandardScaler(), Logistic(**NEWTON)), "spambase", 4000),
     ("sampled refits", GaussianNB(), "pendigits", 4000),
 ]
+
+
+def tied(values):
+    """To five digits, so that rounding does not put the copies of one row in an order."""
+    return [float(f"{value:.4e}") for value in values]
 
 
 def compare(estimator, X, y):
@@ -95,7 +104,7 @@ def compare(estimator, X, y):
 
     random = np.random.default_rng(0).permutation(np.flatnonzero(scores))[:100]
     highest = np.argsort(-scores)[:20]
-    correlation = stats.spearmanr(scores[random], [truth(row) for row in random]).statistic
+    correlation = stats.spearmanr(tied(scores[random]), tied(map(truth, random))).statistic
     error = np.median(np.abs(scores[highest] / [truth(row) for row in highest] - 1))
     return f"{correlation:.4f} | {100 * error:.2g}% | {influence.engine}"
 

@@ -79,6 +79,7 @@ CASES = {
     "LinearSVC": (svm.LinearSVC(), classes, SIZES),
     "LinearSVC, hinge": (svm.LinearSVC(loss="hinge", max_iter=100_000), classes, SIZES),
     "LinearSVR": (svm.LinearSVR(max_iter=100_000), numbers, SIZES),
+    "LinearSVR, default": (svm.LinearSVR(), numbers, (20_000,)),
     "kernel": (KernelRidge(kernel="rbf"), numbers, (1_000, 5_000)),
     "neighbours": (KNeighborsClassifier(), classes, SIZES),
     "naive Bayes": (GaussianNB(), classes, SIZES),

@@ -1,6 +1,6 @@
 """How far removing the 10 rows that push a prediction hardest moves it, against 10 random rows.
 
-python benchmarks/removal_test.py [WORD ...] [--shared FOLDER] [--seed N]
+python benchmarks/removal_test.py [WORD ...] [--shared FOLDER] [--seed N] [--points N]
 
 Only the models whose name holds one of the words are run. Each cell is the mean move in the
 predicted direction over the mean size of a random move. Every move is a real refit with the same
@@ -24,7 +24,7 @@ from poisonguard import Influence
 from poisonguard.predictions import predictions
 
 TABLES = ("spambase", "concrete", "california_housing", "adult", "segment", "wine_quality")
-ROWS, POINTS, REMOVED, RANDOM_SETS = 1000, 12, 10, 6
+ROWS, REMOVED, RANDOM_SETS = 1000, 10, 6
 
 
 def dropped(model, X, y, kept, new):
@@ -94,6 +94,7 @@ def options(description):
     parser.add_argument("words", nargs="*", default=[""])
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--points", type=int, default=12, help="held-out points to average over")
     warnings.simplefilter("ignore")
     return parser.parse_args()
 
@@ -105,7 +106,9 @@ def main():
     for name, (kinds, refit) in MODELS.items():
         if any(word in name for word in given.words):
             ratios = [
-                ratio(kinds[numbers], refit, X[:ROWS], y[:ROWS], X[ROWS:][:POINTS], given.seed)
+                ratio(
+                    kinds[numbers], refit, X[:ROWS], y[:ROWS], X[ROWS:][: given.points], given.seed
+                )
                 for X, y, numbers in tables
             ]
             print(f"| {name} |", " | ".join(f"{each:.1f}" for each in ratios), "|", flush=True)

@@ -1,6 +1,6 @@
 """Time all global scores for trees, boosting and networks, in plain fits of the same model.
 
-python benchmarks/trees_networks_speed.py [WORD ...] [--rows N ...] [--auto] [--seed N]
+python benchmarks/trees_networks_speed.py [WORD ...] [--rows N ...] [--columns N] [--auto]
 """
 
 import argparse
@@ -13,8 +13,6 @@ from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble, neural_network, tree
 from xgboost import XGBClassifier, XGBRegressor
 
-TWO, TEN = partial(classes, columns=20), partial(classes, columns=20, n_classes=10)
-NUMBERS = partial(numbers, columns=20)
 QUIET = {"n_jobs": 1, "verbose": -1}
 FAMILIES = {
     "Decision tree": (tree.DecisionTreeClassifier(), tree.DecisionTreeRegressor()),
@@ -56,11 +54,16 @@ def cnn():
     )
 
 
-def cases():
+def cases(columns):
+    two, ten = (partial(classes, columns=columns, n_classes=count) for count in (2, 10))
     for family, (classifier, regressor) in FAMILIES.items():
-        yield f"{family}, 2 classes", lambda each=classifier: each, TWO
-        yield f"{family}, 10 classes", lambda each=classifier: each, TEN
-        yield f"{family}, regression", lambda each=regressor: each, NUMBERS
+        yield f"{family}, 2 classes", lambda each=classifier: each, two
+        yield f"{family}, 10 classes", lambda each=classifier: each, ten
+        yield (
+            f"{family}, regression",
+            lambda each=regressor: each,
+            partial(numbers, columns=columns),
+        )
     yield "CNN through skorch", cnn, images
 
 
@@ -68,12 +71,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""], help="run the cases named by any of them")
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000, 20_000])
+    parser.add_argument("--columns", type=int, default=20)
     parser.add_argument("--auto", action="store_true", help='also time threshold="auto"')
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print('| Model | Rows | Plain fit | Influence | Guard, numeric | Guard, "auto" |')
-    for name, estimator, make in cases():
+    for name, estimator, make in cases(options.columns):
         for rows in options.rows if any(word in name for word in options.words) else ():
             thresholds = [np.inf, "auto"] if options.auto else [np.inf]
             measure(name, estimator(), *make(rows, options.seed), thresholds)

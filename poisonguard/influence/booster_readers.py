@@ -72,7 +72,7 @@ def hist_gradient_boosting(fit: Fit) -> Booster | None:
         lambda X: map(_nearest, trees, (step for step, _ in steps(X))),
         weights,
         rough=model.do_early_stopping_ and model.validation_fraction is not None,
-        applied=applied,
+        applied=iter(applied),  # Once read, an iterator lets go of the list.
     )
 
 

@@ -10,7 +10,10 @@ from poisonguard.influence.matrices import column_squares, dense, gram, over, ro
 
 NULL = 1e-13  # Of a curvature with unit diagonal, eigenvalues below this share are rounding.
 NARROW = 512  # Up to this many columns, factoring the curvature takes no time to speak of.
-RANK = 24  # Directions kept in full beside the diagonal: text has about so many strong topics.
+RANK = 48  # Directions kept in full beside the diagonal: text has about so many strong topics.
+SETTLED = 0.01  # A change in the rows' weights that is far below the approximation's own error.
+MOST_ROUNDS = 20  # A logistic loss settles in two, and the stiff corner of a hinge in about ten.
+PASSES = 6  # That find them. With half of each, scores on text err by 5%, not 3.5%.
 
 
 class Inverse:
@@ -107,9 +110,12 @@ class LowRank(Inverse):
 
     def __init__(self, Z: Any, weights: np.ndarray, l2: np.ndarray) -> None:
         self.Z, self.reach = Z, np.zeros(len(weights))
-        for _ in range(2):
-            diagonal = column_squares(Z, weights / (1 + weights * self.reach)) + l2
+        for _ in range(MOST_ROUNDS):
+            counted = weights / (1 + weights * self.reach)
+            diagonal = column_squares(Z, counted) + l2
             self.reach = row_squares(Z, over(diagonal))
+            if (weights / (1 + weights * self.reach)).sum() >= (1 - SETTLED) * counted.sum():
+                break
         self.diagonal, single = over(diagonal).astype(np.float32), Z.astype(np.float32)
         scale, w, penalty = (
             column.astype(np.float32)[:, None]
@@ -120,11 +126,19 @@ class LowRank(Inverse):
             )
         )
         image = np.random.default_rng(0).standard_normal((len(l2), RANK), dtype=np.float32)
-        for _ in range(3):  # Subspace iteration (Halko, Martinsson and Tropp).
+        for _ in range(PASSES):  # Subspace iteration (Halko, Martinsson and Tropp).
             basis = image @ inverse_root(gram(image, np.ones(len(l2)))).astype(np.float32)
             image = scale * (single.T @ (w * (single @ (scale * basis)))) + penalty * basis
         values, vectors = np.linalg.eigh(basis.T @ image)
         self.basis = scale * (basis @ vectors) * np.sqrt(1 - 1 / np.maximum(values, 1))
+        self.single, self.along = single, single @ self.basis
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         return vectors * self.diagonal - vectors @ self.basis @ self.basis.T
+
+    def against(self, probes: Any) -> Callable[[np.ndarray], np.ndarray]:
+        """The probes stay sparse where they meet the basis, which is as wide as the data."""
+        dtype = probes.dtype
+        scaled = np.multiply(dense(probes.T), self.diagonal[:, None], order="C")
+        along = (probes @ self.basis).T.astype(dtype)
+        return lambda rows: self.single[rows] @ scaled - self.along[rows] @ along

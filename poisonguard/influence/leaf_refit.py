@@ -23,6 +23,7 @@ FOLLOWING = 0.2
 # feels its own move this many times: between 1, if their leaves never overlap, and 2.
 RIVALRY = 1.5
 SWEEP_CELLS = 2**22  # Numbers that one pass carries from tree to tree.
+SWEEP_ROWS = 2**15  # Added at a time, so that no second array is as long as the data.
 SWEEP_COLUMNS = 32  # Fewer columns than this leave a sparse product waiting on its indices.
 
 
@@ -65,7 +66,10 @@ class Chain:
                 leaf = self.leaves[tree, :, None].astype(np.int32)
                 read, write = (ones, self.feedback[tree])[:: 1 if backward else -1]
                 own -= _by_row(read, leaf, len(own)).T @ moved
-                moved += _by_row(write, leaf, len(own)) @ own
+                for start in range(0, n, SWEEP_ROWS):
+                    rows = slice(start, start + SWEEP_ROWS)
+                    moved[rows] += _by_row(write[rows], leaf[rows], len(own)) @ own
+            del moved  # Before the next one is made.
         return pushes
 
 

@@ -46,6 +46,13 @@ class Newton:
     def scores(self, X: Any) -> np.ndarray:
         return linear_scores(self, self._design(X))
 
+    def rough_changes(self, X: Any) -> Changes:
+        """(rows, X) changes in the last output of a model with one raw score, to first order."""
+        Z = self._design(X).astype(np.float32)
+        raw, moves = forward(self.theta, Z), self.moves(Z, len(self.fit.data))
+        slope = self.link.slope(raw)(-np.ones_like(raw))[-1].astype(np.float32)
+        return lambda rows: moves(rows)[:, 0] * slope
+
     def _design(self, X: Any) -> Any:
         return self.problem.Z if X is self.fit.data.X else self.problem.design(X)
 
@@ -112,15 +119,21 @@ class Newton:
     def _solve(self, rows: np.ndarray) -> np.ndarray:
         """The steps to the true minima without these rows."""
         problem, steps = self.problem, [np.zeros((0, *self.theta.shape))]
-        if len(rows):
-            left = problem.gradient(self.theta, self.curvature.bends.gradient)
-        tolerance = 1e-9 if problem.objective.quadratic else 5e-3
-        tolerance = tolerance if self.curvature.exact else 5e-2
-        width = len(self.theta) * max(problem.Z.shape)
-        for block in blocks(rows, width, BATCH_CELLS):
-            weights, precondition = self.weighting.without(block), self.curvature.precondition
-            minima = minimise(problem, self.theta, weights, precondition, tolerance, 50, left)
-            steps.append(minima - self.theta)
+        if not len(rows):
+            return steps[0]
+        tolerance, start = 1e-9 if problem.objective.quadratic else 5e-3, self.theta
+        if not self.curvature.exact:
+            tolerance = 5e-2
+            if self.fit.output != "target":  # A target's size could swamp its residual in float32.
+                problem, start = problem.single(), start.astype(np.float32)
+        raw, weights = forward(start, problem.Z), self.weighting.weights.astype(start.dtype)
+        left = problem.gradient(start, problem.derivatives(raw, weights).gradient)
+        for block in blocks(rows, len(start) * max(problem.Z.shape), BATCH_CELLS):
+            weights = self.weighting.without(block).astype(start.dtype, copy=False)
+            found = minimise(
+                problem, start, weights, self.curvature.precondition, tolerance, 50, left
+            )
+            steps.append(found - start)
         return np.concatenate(steps)
 
     def _gain(self) -> float:

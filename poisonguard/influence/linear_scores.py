@@ -1,11 +1,13 @@
 """A linear model's mean shifts: all rows through the link's slope, then the highest in full."""
 
+from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from poisonguard.influence.inverses import RANK
+from poisonguard.influence.curvature import Separate
+from poisonguard.influence.inverses import RANK, ByColumns
 from poisonguard.influence.losses import SOFTMAX
 from poisonguard.influence.matrices import backward, column_squares, forward, over, row_squares
 from poisonguard.influence.probing import (
@@ -21,7 +23,8 @@ from poisonguard.influence.probing import (
 if TYPE_CHECKING:
     from poisonguard.influence.linear import Newton
 
-EXACT_PAIRS = 25_000**2  # Least squares takes every pair of rows up to here: about a second.
+EXACT_PAIRS = 25_000**2  # Least squares takes every pair of rows up to here: a second at most.
+TILE = 384  # Rows and columns of a block of pairs that stays in a core's cache.
 FULL_CELLS = 2**21  # Changes worked out through the link itself, not its slope: about 30 ms.
 PROBES = 256  # The fewest: their mean is within 5%, and rows differ by far more.
 WIDE_PRODUCTS = 2**31  # Multiplications spent on further probes of wide data: about a second.
@@ -32,6 +35,8 @@ def linear_scores(engine: "Newton", Z: Any) -> np.ndarray:
     rows, outputs = np.arange(len(engine.fit.data)), len(engine.theta)
     size = Z.shape[0] * outputs
     if engine.exact and len(rows) * size <= EXACT_PAIRS:
+        if (scores := _symmetric(engine, Z)) is not None:
+            return scores
         return _linearised(engine, Z, np.full(Z.shape[0], 1 / Z.shape[0]))[0]
     scores, steepness = np.zeros(len(rows)), _steepness(engine, Z)
     farness = np.sqrt(row_squares(Z, over(column_squares(Z, np.ones(Z.shape[0])))))
@@ -49,6 +54,32 @@ def linear_scores(engine: "Newton", Z: Any) -> np.ndarray:
     return scores
 
 
+def _symmetric(engine: "Newton", Z: Any) -> np.ndarray | None:
+    """Least squares on many of its own rows, where zᵢᵀ H⁻¹ zⱼ serves both rows and every output.
+
+    Whitened rows are well scaled, so float32 leaves the means right to six digits.
+    """
+    curvature, n = engine.curvature, Z.shape[0]
+    if Z is not engine.problem.Z or sparse.issparse(Z) or n <= 4 * TILE:
+        return None
+    assert isinstance(curvature, Separate)
+    inverse, *others = set(curvature.inverses)
+    if others or not isinstance(inverse, ByColumns):
+        return None
+    white, sums, ones = (
+        (inverse.Z @ inverse.root).astype(np.float32),
+        np.zeros(n),
+        np.ones(TILE, "f"),
+    )
+    for first, second in combinations_with_replacement(range(0, n, TILE), 2):
+        rows, columns = slice(first, first + TILE), slice(second, second + TILE)
+        sizes = white[rows] @ white[columns].T
+        sums[rows] += np.abs(sizes, out=sizes) @ ones[: sizes.shape[1]]
+        if first != second:
+            sums[columns] += ones @ sizes
+    return engine.fit.distance(curvature.pulls.T) * sums / n
+
+
 def _sampled(engine: "Newton", Z: Any, importance: np.ndarray, steepness: np.ndarray) -> np.ndarray:
     """Every row's score from a sample of Z.
 
@@ -60,7 +91,7 @@ def _sampled(engine: "Newton", Z: Any, importance: np.ndarray, steepness: np.nda
     controlled = sparse.issparse(Z) and not engine.curvature.exact
     count = count_probes(len(rows) * outputs)
     if not engine.curvature.exact:  # `size` counts only a sparse matrix's stored cells.
-        count = min(count, WIDE_PRODUCTS // (outputs * (own.size + 2 * RANK * own.shape[1])))
+        count = WIDE_PRODUCTS // (outputs * (own.size + RANK // 2 * len(rows)))
     probes, weights = weighted_sample(importance, max(count, PROBES // min(outputs, 2)))
     sums = _linearised(engine, Z[probes].astype(np.float32), weights, controlled)
     scores, excess, unsigned, covariance, variance = sums
@@ -106,4 +137,6 @@ def _steepness(engine: "Newton", Z: Any) -> np.ndarray:
 
 
 def _signs(engine: "Newton") -> np.ndarray:
-    return np.sign(engine.curvature.bends.gradient).T.astype(np.float32)
+    """(rows, outputs): the direction in which each row pulls its own raw scores."""
+    pulls = engine.curvature.bends.gradient
+    return (pulls * over(np.abs(pulls).max(axis=0))).T.astype(np.float32)

@@ -1,12 +1,12 @@
 """The mean shift over a sample, without a pass over every pair of rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from poisonguard.containers import n_rows, take
-from poisonguard.influence.engine import Engine, Fit
+from poisonguard.influence.engine import Changes, Engine, Fit
 from poisonguard.predictions import predictions
 from poisonguard.progress import track
 
@@ -17,24 +17,32 @@ TOP_ROWS = 32  # Enough to hold the true top 20 when the first estimates are rou
 TOP_PROBES = 8192  # A mean of this many is within 1%.
 
 
-def mean_shift(engine: Engine, fit: Fit, X: Any, rows: np.ndarray | None = None) -> np.ndarray:
+def mean_shift(
+    engine: Engine,
+    fit: Fit,
+    X: Any,
+    rows: np.ndarray | None = None,
+    rough: Callable[[Any], Changes] | None = None,
+) -> np.ndarray:
     """Each training row's mean shift over X. Rows outside `rows`, if given, score 0.
 
     A large X is sampled, and the rows that score highest are then done again on far more of it.
+    `rough` is a quicker `engine.changes` for that first pass.
     """
     rows = np.arange(len(fit.data)) if rows is None else rows
     outputs, scores = count_outputs(fit), np.zeros(len(fit.data))
 
-    def score(rows: np.ndarray, count: int) -> None:
+    def score(rows: np.ndarray, count: int, changes_at: Callable[[Any], Changes]) -> None:
         probes = sample(X, count, fit.seed)
-        changes = engine.changes(probes)
+        changes = changes_at(probes)
         for block in shown(rows, n_rows(probes) * outputs, fit):
             scores[block] = fit.distance(changes(block)).mean(axis=1)
 
     count = count_probes(len(rows) * outputs)
-    score(rows, count)
     if count < min(n_rows(X), TOP_PROBES):
-        score(top(scores, TOP_ROWS), TOP_PROBES)
+        score(rows, count, rough or engine.changes)
+        rows, count = top(scores, TOP_ROWS), TOP_PROBES
+    score(rows, count, engine.changes)
     return scores
 
 

@@ -1,6 +1,6 @@
 """An objective set out on its design matrix, and its minimum under any weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -51,6 +51,12 @@ class Problem:
     @cached_property
     def has_l1(self) -> bool:
         return bool(self.l1.any())
+
+    def single(self) -> "Problem":
+        """The same in float32, which halves the time of a rough solve."""
+        objective = replace(self.objective, y=self.objective.y.astype(np.float32))
+        Z, l2, l1 = (each.astype(np.float32) for each in (self.Z, self.l2, self.l1))
+        return replace(self, objective=objective, Z=Z, l2=l2, l1=l1)
 
     def derivatives(self, raw: np.ndarray, weights: np.ndarray) -> losses.Derivatives:
         return self.objective.loss(raw, self.objective.y).weighted(weights)
@@ -113,10 +119,11 @@ def minimise(
     result, going = theta.copy(), np.arange(len(weights))
     raw = forward(start, problem.Z)[None]
     bends = problem.derivatives(raw, weights)
-    direction, previous, before = np.zeros_like(theta), np.zeros_like(theta), np.zeros(len(theta))
+    direction, previous = np.zeros((2, *theta.shape), theta.dtype)
+    before = np.zeros(len(theta), theta.dtype)
     for iteration in range(iterations):
         gradient = problem.gradient(theta, bends.gradient, offset)
-        newton = precondition(gradient)
+        newton = precondition(gradient).astype(theta.dtype, copy=False)
         size = _dot(gradient, newton)
         if iteration == 0:
             enough = size * tolerance**2

@@ -66,6 +66,16 @@ def test_scores_and_signed_changes_equal_refits(estimator, kind, columns):
     np.testing.assert_allclose(influence.local(new), truth, rtol=1e-5, atol=1e-8)
 
 
+@pytest.mark.parametrize("kind", ["number", "numbers"])
+@pytest.mark.parametrize("estimator", [lm.Ridge(), lm.Ridge(fit_intercept=False)], ids=str)
+def test_thousands_of_rows_still_equal_refits(estimator, kind):
+    X, y, weights = make(kind, rows=3000)
+    X[:, 1], X[7, 2] = 1e3 * X[:, 0] + X[:, 1], 1e4
+    rows, model = np.r_[:10, 2990:3000], fitted(estimator, X, y, weights)
+    truth = brute_force.scores(estimator, X, y, weights, rows=rows)
+    np.testing.assert_allclose(Influence(model, X, y, weights).scores()[rows], truth, rtol=1e-5)
+
+
 def test_wide_sparse_rows():
     X = sparse.random(30, 9000, density=0.02, format="csr", random_state=0)
     assert_equals_refits(lm.Ridge(0.5, tol=1e-12), X, make("number", rows=30)[1])

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 from poisonguard import Influence
-from poisonguard.influence import curvature, linear, losses
+from poisonguard.influence import curvature, linear, losses, objectives, svms
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make
 
@@ -144,6 +144,34 @@ def test_many_support_vectors_are_solved_only_as_closely_as_needed(estimator, co
 def test_one_vs_rest_probabilities():
     estimator, (X, y, _) = OneVsRestClassifier(lm.LogisticRegression(**NEWTON)), make(3, rows=25)
     assert_faithful(analysed(estimator, X, y).scores(), brute_force.scores(estimator, X, y))
+
+
+def test_one_vs_rest_on_a_sample_of_many_rows():
+    estimator, (X, y, _) = OneVsRestClassifier(lm.LogisticRegression(**NEWTON)), make(3, rows=4000)
+    scores, rows = analysed(estimator, X, y).scores(), np.arange(20)
+    assert_faithful(scores[rows], brute_force.scores(estimator, X, y, rows=rows))
+
+
+@pytest.mark.parametrize(
+    ("largest", "correlation"),
+    [(2048, 0.97), (100, 0.95)],  # The approximate curvature misses the aim of 0.97 at this size.
+    ids=["exact curvature", "approximate curvature"],
+)
+def test_a_hinge_with_too_many_rows_on_the_margin_is_rounded(largest, correlation, monkeypatch):
+    monkeypatch.setattr(curvature, "LARGEST", largest)
+    for module in (objectives, svms):
+        monkeypatch.setattr(module, "MOST_ON_MARGIN", 100)
+    rng = np.random.default_rng(0)
+    X = sparse.csr_matrix(rng.random((800, 3000)) < 8 / np.arange(20, 3020), dtype=float)
+    y = X @ rng.normal(size=3000) + rng.logistic(size=800) > 0
+    estimator = svm.LinearSVC(loss="hinge", C=0.03, tol=1e-7, max_iter=10**5, random_state=0)
+    influence = analysed(estimator, X, y)
+    scores, margins = influence.scores(), np.where(y, 1, -1) * influence.model.decision_function(X)
+    assert "rounded hinge" in influence.engine
+    assert ("approximate" in influence.engine) == (largest == 100)
+    assert (margins > 1.05).any() and not scores[margins > 1.05].any()
+    rows = np.r_[np.argsort(-scores)[:20], np.flatnonzero(scores)[:40]]
+    assert_faithful(scores[rows], brute_force.scores(estimator, X, y, rows=rows), correlation)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
