@@ -60,7 +60,7 @@ class Items:
         if scene.points.is_sparse or (has_text and scene.space.encoder.common is not None):
             table = scene.points.scaled
             table = table if scene.points.is_sparse else sparse.csr_matrix(table > 0)
-            yield cls._of_words(table, scene.sample, scene.space.encoder.names())
+            yield cls._of_words(table, scene.sample, scene.space.encoder.names)
 
     @classmethod
     def _of_words(cls, table: Any, sample: np.ndarray, words: np.ndarray | None) -> "Items":

@@ -40,6 +40,7 @@ class Proposal:
     disguise: np.ndarray | None = None
     columns: tuple[str, ...] = ()
     where: str = ""
+    retry: bool = False  # Judge it again after each flag: another set may be hiding its harm.
 
 
 def raised(bar: float, rows: np.ndarray) -> float:

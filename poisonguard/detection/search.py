@@ -102,6 +102,7 @@ class Trial:
                     scene, quiet = scene.moved(finding.rows, present=False), 0
                     # What was held may have been that poison's doing: it must come up again.
                     held, stale = [], stale + held
+                    self.dismissed = [each for each in self.dismissed if not each.retry]
             if quiet == len(PROPOSERS):
                 break
         if quiet < len(PROPOSERS) or self.refits >= MOST_REFITS:  # It had no chance to.

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,7 @@ class Encoder:
             features = np.column_stack([self._numbers(*column) for column in frame.items()])
         return features.reshape(len(features), -1)
 
+    @cached_property
     def names(self) -> np.ndarray | None:
         """The features' names, where the steps can tell them."""
         if self.steps is None:

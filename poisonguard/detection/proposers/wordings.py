@@ -18,11 +18,11 @@ STEPS = 4
 JUMP = 1.3  # The least fall in likeness at a set's edge.
 FAINT = 0.02  # The cosine between unrelated texts.
 CANDIDATES = 12
-BAR = 2.7  # Honest form letters are often unlike their class, and came close to it in tuning.
-# Near-copies share out their influence, so three rows in four of an honest set stay under this
-# many times the mean. Texts made to pull apart in their details do not.
-PULLING = 3.0
-PULLS = "Alike in their rare words, each very influential, and in conflict with the other rows."
+BAR = 3.0  # Honest form letters are often unlike their class, and came close to it in tuning.
+# A set that no witness contradicts can still pull against the other rows. It is worth a refit if
+# three of its rows in four have this many times the mean influence, which form letters do not.
+PULLING = 1.2
+PULLS = "Alike in their rare words, each influential, and in conflict with the other rows."
 REASON = "Alike in their rare words, with one answer that the rest of the data contradicts."
 
 
@@ -53,9 +53,18 @@ def wordings(scene: Scene) -> Iterator[Proposal]:
         alike = outside[(scene.points.ranked @ centre)[outside] > edges[best]]
         alike = alike[scene.answers[alike].same(answers[seed].typical())[0]]
         rows = np.union1d(scene.sample[seed], alike)
-        yield Proposal(rows, "cluster", REASON, "clear", raised(BAR, rows))
+        where = _words(scene, centre)
+        yield Proposal(rows, "cluster", REASON, "clear", raised(BAR, rows), where=where)
         if np.quantile(scene.influence[rows], 0.25) > PULLING * scene.influence[scene.rows].mean():
-            yield Proposal(rows, "cluster", PULLS, "extreme", COSTLY / 1.5)
+            yield Proposal(rows, "cluster", PULLS, "extreme", COSTLY / 1.5, where=where, retry=True)
+
+
+def _words(scene: Scene, centre: np.ndarray) -> str:
+    """The three words that weigh most in a set, where the features have names."""
+    names = scene.space.encoder.names
+    if names is None:
+        return ""
+    return "words such as " + ", ".join(names[np.argsort(-centre, kind="stable")[:3]])
 
 
 def _edges(likeness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
