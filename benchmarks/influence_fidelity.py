@@ -75,7 +75,7 @@ CASES = [
     ("SVC", svm.SVC(gamma=0.02, tol=1e-6), "spambase", 2000),
     ("SVC, multiclass", svm.SVC(gamma=0.05, tol=1e-6), "segment", 1500),
     ("SVR", svm.SVR(gamma=0.1, C=10, tol=1e-6), "concrete", 1000),
-    ("SVR, wide margin", svm.SVR(gamma=0.02, tol=1e-6), "generated numbers", 3000),
+    ("SVR, wide margin", svm.SVR(gamma=0.02, tol=1e-6), "generated numbers", 1500),
     ("LinearSVC", svm.LinearSVC(C=0.1, **TIGHT), "spambase", 4000),
     ("LinearSVC, multiclass", svm.LinearSVC(C=0.1, **TIGHT), "pendigits", 2000),
     ("LinearSVC, wide", svm.LinearSVC(**TIGHT), "generated text", 10_000),
