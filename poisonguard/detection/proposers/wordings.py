@@ -20,8 +20,8 @@ FAINT = 0.02  # The cosine between unrelated texts.
 CANDIDATES = 12
 BAR = 3.0  # Honest form letters are often unlike their class, and came close to it in tuning.
 # A set that no witness contradicts can still pull against the other rows. It is worth a refit if
-# three of its rows in four have this many times the mean influence, which form letters do not.
-PULLING = 1.2
+# half of its rows have this many times the mean influence. Unless most do, only those are suspects.
+PULLING, HALF, MOST = 1.2, 0.5, 0.75
 PULLS = "Alike in their rare words, each influential, and in conflict with the other rows."
 REASON = "Alike in their rare words, with one answer that the rest of the data contradicts."
 
@@ -55,7 +55,9 @@ def wordings(scene: Scene) -> Iterator[Proposal]:
         rows = np.union1d(scene.sample[seed], alike)
         where = _words(scene, centre)
         yield Proposal(rows, "cluster", REASON, "clear", raised(BAR, rows), where=where)
-        if np.quantile(scene.influence[rows], 0.25) > PULLING * scene.influence[scene.rows].mean():
+        pulling = scene.influence[rows] > PULLING * scene.influence[scene.rows].mean()
+        if pulling.mean() >= HALF:
+            rows = rows if pulling.mean() > MOST else rows[pulling]
             yield Proposal(rows, "cluster", PULLS, "extreme", COSTLY / 1.5, where=where, retry=True)
 
 
