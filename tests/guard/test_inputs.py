@@ -247,3 +247,10 @@ def test_untransformed_trusted_rows_are_refused(step, frames):
     trusted = {"poisonguard__X_trusted": X[:100], "poisonguard__y_trusted": y[:100]}
     with pytest.raises(InputError, match="untransformed"):
         pipeline.fit(X[100:], y[100:], **trusted)
+
+
+def test_the_report_shows_the_user_s_index():
+    X, y, _ = with_cluster()
+    guard = guarded(LogisticRegression(), X.set_axis([f"order-{i}" for i in range(len(y))]), y)
+    worst = np.flatnonzero(guard.flagged_)[guard.influence_[guard.flagged_].argmax()]
+    assert f"order-{worst}" in guard.report_.to_html()
