@@ -86,8 +86,10 @@ def check_trusted(model: Any, data: Dataset, trusted: Dataset) -> None:
         raise InputError(
             f"y_trusted has the class {trusted.y.ravel()[~known][0]!r}, which y lacks."
         )
+    if hasattr(model, "steps"):
+        return
     ours, theirs = _numbers(data), _numbers(trusted)
-    if hasattr(model, "steps") or ours.shape[1] != theirs.shape[1] or not ours.shape[1]:
+    if ours.shape[1] != theirs.shape[1] or not ours.shape[1]:
         return
     gaps = np.array([_gap(*columns) for columns in zip(ours.T, theirs.T, strict=True)])
     # Kolmogorov's bound on the gap between two samples of one distribution, over all columns.

@@ -1,13 +1,12 @@
 """Really removing rows: refit the user's model without them, and see what changes."""
 
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from poisonguard.dataset import Dataset
-from poisonguard.fitting import refit, tolerant
+from poisonguard.fitting import refit, spare, tolerant
 from poisonguard.predictions import distance, output_of, predictions
 
 NEGLIGIBLE = 0.004  # A change in the trusted rows' loss below this share is no evidence.
@@ -76,7 +75,7 @@ class Bench:
     def _compare(self, model: Any, data: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """On each row: how far the two models differ, and the loss of the old and the new one."""
         classes, output = getattr(self.model, "classes_", None), output_of(self.model)
-        old, new = (predictions(each, deepcopy(data.X), classes) for each in (self.model, model))
+        old, new = (predictions(each, spare(data.X, each), classes) for each in (self.model, model))
         moved = distance(new - old, output, self.norm)
         if "ovo" in (value for value in self.model.get_params().values() if isinstance(value, str)):
             # One-vs-one scores have no column for each class, so count mistakes.

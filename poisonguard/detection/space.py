@@ -1,6 +1,5 @@
 """The rows as numbers that can be compared: the model's own features, on a common scale."""
 
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import normalize
 
 from poisonguard.containers import as_text, n_rows, take, to_pandas
+from poisonguard.fitting import spare
 
 BLOCK_ROWS = 8_192  # Rows transformed at a time, so that no copy of a large table is made.
 LARGEST = 1e9  # In standard deviations: far enough, and its square fits in a float32.
@@ -155,7 +155,7 @@ class Space:
 
     @classmethod
     def of(cls, model: Any, sample: Any) -> "Space":
-        encoder = Encoder.of(model, deepcopy(sample))  # A step may write to what it is given.
+        encoder = Encoder.of(model, spare(sample, model))
         features = encoder(sample)
         if not sparse.issparse(features):
             return cls(encoder, Scale.of(features))

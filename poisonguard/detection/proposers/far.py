@@ -11,7 +11,7 @@ from poisonguard.detection.scene import Scene
 TAIL = 0.1  # The share of rows that the tail is fitted on.
 FAR, GROSS = 3.0, 8.0  # Times what the tail predicts for a value of that rank.
 WILD = 6.0  # Values nearer the median than this many standard deviations are not far.
-FIRST = 3
+FIRST = 3  # The farthest rows, which are judged apart from the rest.
 FEWEST = 5  # Rows needed to fit a tail.
 FAR_VALUES = "Values far outside the range of the other rows, which contradict the answer."
 FAR_ANSWER = "An answer far outside the range of the other rows."
@@ -20,16 +20,16 @@ FAR_INFLUENCE = "Far more influence than the other rows have, and they contradic
 
 def far_rows(scene: Scene) -> Iterator[Proposal]:
     rows, values = scene.rows, scene.answers.values
-    found = [(_values(scene), "far", FAR_VALUES)]
+    found = [(_values(scene), FAR_VALUES)]
     if values is not None:
-        found.append((_wild(values[rows]), "far", FAR_ANSWER))
-    for overshoot, kind, reason in found:
+        found.append((_wild(values[rows]), FAR_ANSWER))
+    for overshoot, reason in found:
         # So gross a value is wrong even where it is too rare to have done much harm yet.
-        yield Proposal(rows[overshoot > GROSS], kind, reason, "extreme", -np.inf)
+        yield Proposal(rows[overshoot > GROSS], "far", reason, "extreme", -np.inf)
         # The worst few go alone first, or their harm would take honest rows with them.
         worst = np.argsort(-overshoot, kind="stable")[: np.count_nonzero(overshoot > FAR)]
         for size in (np.count_nonzero(overshoot > GROSS) + FIRST, len(worst)):
-            yield Proposal(np.sort(rows[worst[:size]]), kind, reason, "extreme", COSTLY)
+            yield Proposal(np.sort(rows[worst[:size]]), "far", reason, "extreme", COSTLY)
     far = beyond_tail(scene.influence[rows]) > FAR
     yield Proposal(rows[far], "influence", FAR_INFLUENCE, "extreme", COSTLY)
 
