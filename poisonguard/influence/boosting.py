@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from poisonguard.influence.booster_readers import read
 from poisonguard.influence.engine import Changes, Engine, Fit
 from poisonguard.influence.estimates import CHECKED_ROWS, corrected_bound, draw_probes, predicts
 from poisonguard.influence.leaf_refit import Chain, replay
-from poisonguard.influence.probing import TOP_ROWS, blocks, shown, top
+from poisonguard.influence.probing import TOP_ROWS, ByRow, blocks, by_row_at_first, shown, top
 
 EXACT_WORK = 2**27  # Points × rows × trees that take about a tenth of a second.
 PROBES = 96  # Twice as many raise the rank correlation with the full mean by less than 0.01.
@@ -79,18 +78,17 @@ class Boosting:
         """
         raw, link = self.booster.raw(leaves), self.booster.objective.link
         base = link(raw)
-        by_point = cache(lambda: list(map(Chain.sensitivity, self.chains, leaves)))
 
-        def changes(rows: np.ndarray) -> np.ndarray:
-            nonlocal asked
-            asked += len(rows)
-            if asked >= leaves.shape[2]:
-                moves = [c.pushes(rows) @ s for c, s in zip(self.chains, by_point(), strict=True)]
-            else:
-                moves = [c.moves(rows, at) for c, at in zip(self.chains, leaves, strict=True)]
-            return (base - link(raw - np.stack(moves, axis=1))).swapaxes(1, 2)
+        def by_row(rows: np.ndarray) -> np.ndarray:
+            pairs = zip(self.chains, leaves, strict=True)
+            return np.stack([chain.moves(rows, at) for chain, at in pairs], axis=1)
 
-        return changes
+        def by_point() -> ByRow:
+            pairs = [(c, c.sensitivity(at)) for c, at in zip(self.chains, leaves, strict=True)]
+            return lambda rows: np.stack([c.pushes(rows) @ each for c, each in pairs], axis=1)
+
+        moves = by_row_at_first(by_row, by_point, leaves.shape[2] - asked)
+        return lambda rows: (base - link(raw - moves(rows))).swapaxes(1, 2)
 
     def _bound(self, leaves: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Each row's weighted shift if none of its pushes cancelled and none were taken back."""

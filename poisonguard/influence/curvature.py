@@ -4,18 +4,20 @@ The step keeps the factor 1 / (1 − leverage) that the classic influence functi
 (arXiv 2506.06656). Under an L1 penalty it moves the active set only (arXiv 1801.10243).
 """
 
-from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from poisonguard.influence.inverses import Inverse, inverse_root, invert
+from poisonguard.influence.inverses import ByColumns, ByRows, Inverse, inverse_root
 from poisonguard.influence.losses import Derivatives
+from poisonguard.influence.low_rank import LowRank
 from poisonguard.influence.matrices import column_squares, dense, forward, over, row_squares, slices
-from poisonguard.influence.probing import blocks, top
+from poisonguard.influence.probing import ByRow, blocks, top
 from poisonguard.influence.problem import Problem
 
+NARROW = 512  # Up to this many columns, factoring the curvature takes no time to speak of.
 LARGEST = 2048  # Rows of the largest matrix that is factored: about a quarter of a second.
 LARGEST_EXACT = 6000  # The same where scores are otherwise exact: about five seconds.
 ALONE = 1e-8  # A row whose leverage is this near 1 is the only one in some direction.
@@ -23,8 +25,6 @@ FLAT = 1e-10  # Of the largest curvature: too little to matter.
 SINGLE_CONDITION = 1e4  # Curvature over penalty, up to which float32 keeps three digits.
 NEGLIGIBLE = 1e-15  # Products of smaller values are denormal in float32, and very slow.
 SCREENED = 1024  # Rows among which the few dozen longest steps are sought.
-
-Moves = Callable[[np.ndarray], np.ndarray]
 
 
 class Curvature:
@@ -48,9 +48,13 @@ class Curvature:
         """(outputs, rows): how each row's step moves its own raw scores."""
         raise NotImplementedError
 
-    def moves(self, Z: Any, count: int) -> Moves:
-        """A function from positions, `count` in all, to (positions, outputs, Z) raw moves."""
+    def moves(self, Z: Any) -> ByRow:
+        """A function from positions to (positions, outputs, Z) raw moves."""
         return lambda rows: forward(self.steps(rows).astype(Z.dtype, copy=False), Z)
+
+    def refined(self) -> "Curvature":
+        """A slower and closer form, if there is one."""
+        return self
 
     def precondition(self, vectors: np.ndarray) -> np.ndarray:
         solved = self.solve(vectors)
@@ -76,7 +80,7 @@ class Separate(Curvature):
     def __init__(self, problem: Problem, theta: np.ndarray, bends: Derivatives) -> None:
         super().__init__(problem, theta, bends)
         self.inverses: list[Inverse] = []
-        own, quadratic = bends.own, problem.objective.quadratic
+        own, quadratic = bends.apart, problem.objective.quadratic
         # Every row that pulls is given some curvature, so that each kind of inverse covers it.
         own = np.where(
             (np.abs(own) < FLAT * own.max()) & (bends.gradient != 0), FLAT * own.max(), own
@@ -85,7 +89,7 @@ class Separate(Curvature):
         largest = (LARGEST_EXACT if quadratic else LARGEST) / (1 if shared else len(own)) ** (1 / 3)
         for weights, l2, active in zip(own[: 1 if shared else None], problem.l2, self.active):  # noqa: B905
             Z = self.Z if active.all() else self.Z[:, active]
-            self.inverses.append(invert(Z, weights, l2[active], largest))
+            self.inverses.append(_invert(Z, weights, l2[active], largest))
         self.inverses *= len(own) // len(self.inverses)
         self.exact = bends.outer is None and all(inverse.exact for inverse in self.inverses)
 
@@ -98,9 +102,7 @@ class Separate(Curvature):
     def own_moves(self) -> np.ndarray:
         return self.pulls * [inverse.reach for inverse in self.inverses]
 
-    def moves(self, Z: Any, count: int) -> Moves:
-        if count <= Z.shape[0] // 4:  # A few rows are quicker to solve for than all of Z.
-            return super().moves(Z, count)
+    def moves(self, Z: Any) -> ByRow:
         pulls, actives = (
             self.pulls.T.astype(Z.dtype),
             dict(zip(self.inverses, self.active, strict=True)),
@@ -113,11 +115,17 @@ class Separate(Curvature):
 
         return moves
 
+    def refined(self) -> Curvature:
+        closer, refined = {each: each.refined() for each in self.inverses}, copy(self)
+        refined.inverses = [closer[each] for each in self.inverses]
+        vars(refined).pop("pulls", None)
+        return self if refined.inverses == self.inverses else refined
+
     @cached_property
     def pulls(self) -> np.ndarray:
         """(outputs, rows): a row's step is H⁻¹ z times this."""
         pulls = self.bends.gradient.copy()
-        for k, (inverse, weights) in enumerate(zip(self.inverses, self.bends.own, strict=True)):
+        for k, (inverse, weights) in enumerate(zip(self.inverses, self.bends.apart, strict=True)):
             if inverse.exact:
                 slack = 1 - weights * inverse.reach
                 pulls[k] /= np.maximum(slack, ALONE)
@@ -211,6 +219,16 @@ class Coupled(Curvature):
         wide = np.zeros((len(vectors), *self.theta.shape))
         wide[..., self.columns] = vectors
         return wide
+
+
+def _invert(Z: Any, weights: np.ndarray, l2: np.ndarray, largest: float) -> Inverse:
+    """Exact, unless that means factoring a matrix of more than `largest` rows."""
+    columns, curved = Z.shape[1], np.count_nonzero(weights)
+    if columns > NARROW and curved < min(columns, largest) and l2[:-1].all():
+        return ByRows(Z, np.maximum(weights, 0), l2)
+    if columns <= max(largest, NARROW):
+        return ByColumns(Z, weights, l2)
+    return LowRank(Z, np.maximum(weights, 0), l2)
 
 
 def _spread(values: np.ndarray, Z: np.ndarray) -> np.ndarray:

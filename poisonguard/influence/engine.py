@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from poisonguard.dataset import Dataset
+from poisonguard.influence.scalers import Stretches
 from poisonguard.predictions import Output, distance, output_of
 
 Changes = Callable[[np.ndarray], np.ndarray]
@@ -22,6 +23,7 @@ class Fit:
     n_jobs: int | None = None
     seed: int = 0
     verbose: bool | None = None
+    stretches: Stretches | None = None  # Of a scaler that gave the rows their last form.
 
     @property
     def output(self) -> Output:
@@ -57,4 +59,4 @@ class Engine(Protocol):
         """
 
     def scores(self, X: Any) -> np.ndarray:
-        """Each training row's mean shift over X. `probing.mean_shift` serves any engine."""
+        """Each training row's mean shift over X. `sampling.mean_shift` serves any engine."""

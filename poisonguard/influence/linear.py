@@ -1,19 +1,32 @@
 """Linear models: a Newton step for each row, and a full solve where one step is not enough."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from poisonguard.influence import losses, probing
-from poisonguard.influence.curvature import Curvature, Moves
+from poisonguard.influence import losses
+from poisonguard.influence.curvature import Curvature
+from poisonguard.influence.drifts import rescaling, reweighting
 from poisonguard.influence.engine import Changes, Engine, Fit
 from poisonguard.influence.linear_scores import linear_scores
-from poisonguard.influence.matrices import backward, forward, over
+from poisonguard.influence.matrices import forward
 from poisonguard.influence.objectives import objective_of
 from poisonguard.influence.optimum import optimum
-from poisonguard.influence.probing import TOP_PROBES, TOP_ROWS, blocks, top
+from poisonguard.influence.probing import (
+    TOP_PROBES,
+    TOP_ROWS,
+    ByRow,
+    blocks,
+    by_row_at_first,
+    sample,
+    top,
+)
 from poisonguard.influence.problem import minimise, set_out
+from poisonguard.influence.sampling import Check
 
+RESCALED = ", scales refitted"
 SOLVE_CELLS = 2**18  # Rows solved in full, times all raw scores: about 20 ms.
 LONG_STEP = 0.25  # Below this move in its own raw score, a row's Newton step errs by about 1%.
 BATCH_CELLS = 2**22  # Numbers in the largest array of a batch of solves.
@@ -25,23 +38,39 @@ def build(fit: Fit) -> Engine | None:
     return None if found is None else Newton(fit, *found)
 
 
+@dataclass(frozen=True)
+class Solved:
+    rows: np.ndarray
+    steps: np.ndarray  # (rows, outputs, columns)
+
+
 class Newton:
     def __init__(self, fit: Fit, curvature: Curvature, note: str) -> None:
         self.fit, self.curvature, self.theta = fit, curvature, curvature.theta
         self.problem, objective = curvature.problem, curvature.problem.objective
         self.link, self.weighting = objective.link, objective.weighting
-        self.exact = objective.quadratic and curvature.exact and not self.weighting.varies
-        self.name = "exact leave-one-out" if self.exact else "Newton step"
+        self.rescaling = rescaling(fit, curvature)
+        self.drifts = [each for each in (reweighting(curvature), self.rescaling) if each]
+        self.exact = objective.quadratic and curvature.exact
+        drifting = any(each.matters.any() for each in self.drifts)
+        self.name = "exact leave-one-out" if self.exact and not drifting else "Newton step"
         self.name += " on a rounded hinge" * (objective.loss is losses.rounded_hinge)
         self.name += "" if curvature.exact else ", approximate curvature"
         self.name += ", tuning held fixed" * type(fit.model).__name__.endswith("CV") + note
-        self.drift = self._drift()
-        self.solved_rows = np.arange(0) if self.exact else np.sort(self._doubtful())
-        self.solved_steps = self._solve(self.solved_rows)
-        self.gain = 1.0 if curvature.exact else self._gain()
+        self.name += RESCALED if self.rescaling else ""
+        self.newton_suffices = self.exact and not drifting
+
+    @cached_property
+    def solved(self) -> Solved:
+        """The rows for which one Newton step is least likely to do."""
+        return self.solve(np.arange(0) if self.newton_suffices else self._doubtful())
+
+    @cached_property
+    def refined(self) -> Curvature:
+        return self.curvature.refined()
 
     def changes(self, X: Any) -> Changes:
-        return self.changes_at(self._design(X), len(self.fit.data))
+        return self.changes_at(self._design(X))
 
     def scores(self, X: Any) -> np.ndarray:
         return linear_scores(self, self._design(X))
@@ -49,58 +78,60 @@ class Newton:
     def rough_changes(self, X: Any) -> Changes:
         """(rows, X) changes in the last output of a model with one raw score, to first order."""
         Z = self._design(X).astype(np.float32)
-        raw, moves = forward(self.theta, Z), self.moves(Z, len(self.fit.data))
+        raw, moves = forward(self.theta, Z), self.moves(Z, self.curvature)
         slope = self.link.slope(raw)(-np.ones_like(raw))[-1].astype(np.float32)
         return lambda rows: moves(rows)[:, 0] * slope
+
+    def moves(self, Z: Any, curvature: Curvature) -> ByRow:
+        """(rows, outputs, Z) raw moves by the Newton step alone, prepared for many rows."""
+        effects = [forward(each.steps, Z).astype(Z.dtype) for each in self.drifts]
+        return self._drifting(curvature.moves(Z), effects)
+
+    def changes_at(self, Z: Any) -> Changes:
+        return self.steps_at(Z, self.refined, self.solved, self._gain)
+
+    def steps_at(
+        self, Z: Any, curvature: Curvature, solved: Solved | None = None, gain: float = 1.0
+    ) -> Changes:
+        """By the solved steps for their rows, and `gain` times the Newton step for the others."""
+        solved = solved or self.solve(np.arange(0))
+        raw, steps = forward(self.theta, Z), [each.steps for each in self.drifts]
+        base, steps_of = self.link.predict(raw), self._drifting(curvature.steps, steps)
+
+        def by_row(rows: np.ndarray) -> np.ndarray:
+            parts = blocks(rows, self.theta.size, BATCH_CELLS)
+            return np.concatenate([forward(steps_of(part), Z) for part in parts])
+
+        moves = by_row_at_first(by_row, lambda: self.moves(Z, curvature), Z.shape[0] // 4)
+
+        def changes(rows: np.ndarray) -> np.ndarray:
+            known, moved = np.isin(rows, solved.rows), np.empty((len(rows), *raw.shape))
+            moved[known] = forward(solved.steps[np.searchsorted(solved.rows, rows[known])], Z)
+            if not known.all():
+                moved[~known] = gain * moves(rows[~known])
+            return (base - self.link.predict(raw + moved)).swapaxes(1, 2)
+
+        return changes
 
     def _design(self, X: Any) -> Any:
         return self.problem.Z if X is self.fit.data.X else self.problem.design(X)
 
-    def moves(self, Z: Any, count: int) -> Moves:
-        newton, solved = self.curvature.moves(Z, count), forward(self.solved_steps, Z)
-        drift = None if self.drift is None else forward(self.drift, Z).astype(Z.dtype)
-        slots = np.full(len(self.fit.data), -1)
-        slots[self.solved_rows] = np.arange(len(self.solved_rows))
+    def _drifting(self, own: ByRow, effects: list[np.ndarray]) -> ByRow:
+        def total(rows: np.ndarray) -> np.ndarray:
+            found = own(rows)
+            for drift, effect in zip(self.drifts, effects, strict=True):
+                drift.add(found, rows, effect)
+            return found
 
-        def moves(rows: np.ndarray) -> np.ndarray:
-            moved = newton(rows)
-            if self.gain != 1:
-                moved *= self.gain
-            if drift is not None:
-                counts = self.weighting.counts[rows, None, None].astype(Z.dtype)
-                moved += counts * drift[self.weighting.codes[rows]]
-            slot = slots[rows]
-            moved[slot >= 0] = solved[slot[slot >= 0]]
-            return moved
-
-        return moves
-
-    def changes_at(self, Z: Any, count: int) -> Changes:
-        raw, moves, predict = forward(self.theta, Z), self.moves(Z, count), self.link.predict
-        base = predict(raw)
-        return lambda rows: (base - predict(raw + moves(rows))).swapaxes(1, 2)
-
-    def _drift(self) -> np.ndarray | None:
-        """(classes, outputs, columns): the move from reweighting the rest, per count that goes."""
-        weighting, problem = self.weighting, self.problem
-        if not weighting.varies:
-            return None
-        classes = np.arange(len(weighting.totals))
-        typical = weighting.totals / np.bincount(weighting.codes)
-        change = weighting.factors_less(classes, typical) - weighting.factors(weighting.totals)
-        pulls = problem.derivatives(forward(self.theta, problem.Z), weighting.sample).gradient
-        members = (weighting.codes == code for code in classes)
-        sums = np.stack([backward(pulls[:, rows], problem.Z[rows]) for rows in members])
-        gradients = (change.swapaxes(0, 1) @ sums.swapaxes(0, 1)).swapaxes(0, 1)
-        return -self.curvature.solve(gradients) * over(typical)[:, None, None]
+        return total
 
     def _doubtful(self) -> np.ndarray:
-        """The rows to solve in full: as many as are cheap, and those with long steps."""
-        objective, weighting = self.problem.objective, self.weighting
+        """The rows to solve in full, in order: as many as are cheap, and those with long steps."""
+        objective, drifts = self.problem.objective, self.drifts
         most = SOLVE_CELLS // (len(self.theta) * max(self.problem.Z.shape))
         if most >= len(self.fit.data):
             pulling = self.curvature.bends.gradient.any(axis=0)
-            return np.flatnonzero(pulling | (weighting.varies & (weighting.counts > 0)))
+            return np.flatnonzero(np.any([pulling, *(each.matters for each in drifts)], axis=0))
         own, bends = self.curvature.own_moves(), self.curvature.bends
         length = np.abs(own).max(axis=0)
         if self.link in (losses.IDENTITY, losses.FIRST):  # Raw scores are in the answers' units.
@@ -108,40 +139,38 @@ class Newton:
             length /= max(np.median(np.abs(residuals)), np.finfo(np.float32).tiny)
         size = np.abs((own * bends.gradient).sum(axis=0))
         doubtful = (length > LONG_STEP) | (not self.curvature.exact)
-        rows = np.union1d(
-            top(size, most if most >= TOP_ROWS else 0), top(size * doubtful, TOP_ROWS)
-        )
-        if weighting.varies:  # A row that is much of its class changes the others' weights a lot.
-            share = weighting.counts * over(weighting.totals)[weighting.codes]
-            rows = np.union1d(rows, top(share * (share > 0.05), TOP_ROWS))
-        return rows
+        chosen = [top(size, most if most >= TOP_ROWS else 0), top(size * doubtful, TOP_ROWS)]
+        chosen += [top(each.excess, max(most, TOP_ROWS)) for each in drifts]
+        return np.unique(np.concatenate(chosen))
 
-    def _solve(self, rows: np.ndarray) -> np.ndarray:
-        """The steps to the true minima without these rows."""
+    def solve(self, rows: np.ndarray) -> Solved:
+        """The steps to the true minima without each of these rows, which must be in order."""
         problem, steps = self.problem, [np.zeros((0, *self.theta.shape))]
         if not len(rows):
-            return steps[0]
+            return Solved(rows, steps[0])
         tolerance, start = 1e-9 if problem.objective.quadratic else 5e-3, self.theta
         if not self.curvature.exact:
-            tolerance = 5e-2
+            tolerance = 2e-2
             if self.fit.output != "target":  # A target's size could swamp its residual in float32.
                 problem, start = problem.single(), start.astype(np.float32)
         raw, weights = forward(start, problem.Z), self.weighting.weights.astype(start.dtype)
         left = problem.gradient(start, problem.derivatives(raw, weights).gradient)
         for block in blocks(rows, len(start) * max(problem.Z.shape), BATCH_CELLS):
             weights = self.weighting.without(block).astype(start.dtype, copy=False)
-            found = minimise(
-                problem, start, weights, self.curvature.precondition, tolerance, 50, left
-            )
+            each = problem.scaled(self.rescaling.scales(block)) if self.rescaling else problem
+            found = minimise(each, start, weights, self.curvature.precondition, tolerance, 50, left)
             steps.append(found - start)
-        return np.concatenate(steps)
+        return Solved(rows, np.concatenate(steps))
 
+    @cached_property
     def _gain(self) -> float:
         """An approximate curvature makes all steps too long or too short. The solved ones tell."""
-        Z = probing.sample(self.problem.Z, TOP_PROBES, 0)
-        raw = forward(self.theta, Z)
-        true, rough = (
-            self.fit.distance(self.link.slope(raw)(forward(steps, Z)).swapaxes(1, 2)).mean(axis=1)
-            for steps in (self.solved_steps, self.curvature.steps(self.solved_rows))
+        if self.curvature.exact:
+            return 1.0
+        Z, rows = sample(self.problem.Z, TOP_PROBES, 0), self.solved.rows
+        slope = self.link.slope(forward(self.theta, Z))
+        true, newton = (
+            self.fit.distance(slope(forward(steps, Z)).swapaxes(1, 2)).mean(axis=1)
+            for steps in (self.solved.steps, self.refined.steps(rows))
         )
-        return float(np.median(true[rough > 0] / rough[rough > 0])) if rough.any() else 1.0
+        return Check(np.arange(len(rows)), true).gain(newton)

@@ -35,6 +35,18 @@ class Derivatives:
         """The curvature in each output taken alone."""
         return self.diagonal if self.outer is None else self.diagonal + self.sign * self.outer**2
 
+    @property
+    def apart(self) -> np.ndarray:
+        """What stands for the curvature where the outputs are solved one at a time.
+
+        A step that raises one class lowers its rivals, each by its share, and that doubles the
+        curvature if there is one rival.
+        """
+        if self.outer is None or self.sign > 0:
+            return self.own
+        rest, squares = (each.sum(axis=0) - each for each in (self.diagonal, self.diagonal**2))
+        return self.own * (1 + np.clip(squares / np.maximum(rest**2, np.finfo(float).tiny), 0, 1))
+
     def along(self, step: np.ndarray) -> np.ndarray:
         """Each row's curvature along a step in its raw scores."""
         bend = (self.diagonal * step * step).sum(axis=-2)

@@ -1,12 +1,13 @@
-"""The mean shift over a sample, without a pass over every pair of rows."""
+"""Choosing and going through rows, and probes: the points at which predictions are compared."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from poisonguard.containers import n_rows, take
-from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.engine import Fit
 from poisonguard.predictions import predictions
 from poisonguard.progress import track
 
@@ -16,34 +17,7 @@ FEWEST_PROBES = 128  # A mean of this many normal sizes is within 7%, far less t
 TOP_ROWS = 32  # Enough to hold the true top 20 when the first estimates are rough.
 TOP_PROBES = 8192  # A mean of this many is within 1%.
 
-
-def mean_shift(
-    engine: Engine,
-    fit: Fit,
-    X: Any,
-    rows: np.ndarray | None = None,
-    rough: Callable[[Any], Changes] | None = None,
-) -> np.ndarray:
-    """Each training row's mean shift over X. Rows outside `rows`, if given, score 0.
-
-    A large X is sampled, and the rows that score highest are then done again on far more of it.
-    `rough` is a quicker `engine.changes` for that first pass.
-    """
-    rows = np.arange(len(fit.data)) if rows is None else rows
-    outputs, scores = count_outputs(fit), np.zeros(len(fit.data))
-
-    def score(rows: np.ndarray, count: int, changes_at: Callable[[Any], Changes]) -> None:
-        probes = sample(X, count, fit.seed)
-        changes = changes_at(probes)
-        for block in shown(rows, n_rows(probes) * outputs, fit):
-            scores[block] = fit.distance(changes(block)).mean(axis=1)
-
-    count = count_probes(len(rows) * outputs)
-    if count < min(n_rows(X), TOP_PROBES):
-        score(rows, count, rough or engine.changes)
-        rows, count = top(scores, TOP_ROWS), TOP_PROBES
-    score(rows, count, engine.changes)
-    return scores
+ByRow = Callable[[np.ndarray], np.ndarray]  # From positions to something for each.
 
 
 def count_outputs(fit: Fit) -> int:
@@ -94,3 +68,15 @@ def shown(rows: np.ndarray, width: int, fit: Fit, cells: int = BLOCK_CELLS) -> I
     """`blocks`, under a progress bar."""
     parts = list(blocks(rows, width, cells))
     return track(parts, "Measuring influence", len(parts), fit.verbose)
+
+
+def by_row_at_first(by_row: ByRow, for_all: Callable[[], ByRow], rows: int) -> ByRow:
+    """`by_row` until that many rows have been asked for, and then what `for_all` prepares once."""
+    asked, prepared = 0, cache(for_all)
+
+    def either(positions: np.ndarray) -> np.ndarray:
+        nonlocal asked
+        asked += len(positions)
+        return (by_row if asked < rows else prepared())(positions)
+
+    return either

@@ -58,6 +58,14 @@ class Problem:
         Z, l2, l1 = (each.astype(np.float32) for each in (self.Z, self.l2, self.l1))
         return replace(self, objective=objective, Z=Z, l2=l2, l1=l1)
 
+    def scaled(self, scales: np.ndarray) -> "Problem":
+        """One problem for each of (problems, columns) scales that the columns are divided by."""
+        scales = scales[:, None].astype(self.l2.dtype)
+        return replace(self, l2=self.l2 * scales**2, l1=self.l1 * scales)
+
+    def only(self, keep: np.ndarray) -> "Problem":
+        return self if self.l2.ndim == 2 else replace(self, l2=self.l2[keep], l1=self.l1[keep])
+
     def derivatives(self, raw: np.ndarray, weights: np.ndarray) -> losses.Derivatives:
         return self.objective.loss(raw, self.objective.y).weighted(weights)
 
@@ -137,6 +145,7 @@ def minimise(
         if keep.mean() < 0.7:  # Dropping the finished problems now saves more than it costs.
             state = going, theta, raw, weights, direction, previous, before
             going, theta, raw, weights, direction, previous, before = (a[keep] for a in state)
+            problem = problem.only(keep)
             bends = problem.derivatives(raw, weights)
     return result
 

@@ -20,8 +20,8 @@ from poisonguard.influence.objectives import (
     targets,
 )
 from poisonguard.influence.optimum import HINGE_MATCH, MATCH, shortfall
-from poisonguard.influence.probing import mean_shift
 from poisonguard.influence.removals import Removals, removals
+from poisonguard.influence.sampling import SVM_AGREEMENT, mean_shift
 from poisonguard.influence.weighting import Weighting, by_class, summed
 
 NEAR_MARGIN = 0.01  # Of the targets' spread: liblinear leaves its margin vectors nearer than this.
@@ -95,7 +95,8 @@ class SupportVectors:
         self.votes = len(machines) > 1 and shape == "ovr"
 
     def scores(self, X: Any) -> np.ndarray:
-        return mean_shift(self, self.fit, X, np.flatnonzero((self.slots >= 0).any(axis=0)))
+        support = np.flatnonzero((self.slots >= 0).any(axis=0))
+        return mean_shift(self, self.fit, X, support, agreement=SVM_AGREEMENT)
 
     def changes(self, X: Any) -> Changes:
         X = numeric(X).astype(float, copy=False)

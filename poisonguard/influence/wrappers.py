@@ -12,10 +12,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 
 from poisonguard.influence.engine import Changes, Engine, Fit
-from poisonguard.influence.linear import Newton
-from poisonguard.influence.probing import mean_shift
+from poisonguard.influence.linear import RESCALED, Newton
 from poisonguard.influence.registry import formula
-from poisonguard.influence.scaling import with_rescaling
+from poisonguard.influence.sampling import mean_shift
+from poisonguard.influence.scale_setters import with_refits
+from poisonguard.influence.scalers import stretches
 from poisonguard.predictions import predictions
 
 
@@ -105,10 +106,12 @@ def _pipeline(fit: Fit) -> Engine | None:
     if any(isinstance(part, TargetEncoder) for part in fit.model.get_params().values()):
         return None  # The model trained on cross-fitted values, which each row's answer enters.
     X = _through(steps, fit.data.X)
-    inner = formula(replace(fit, model=last, data=replace(fit.data, X=X)))
+    scaled = stretches(steps[-1], X) if steps else fit.stretches
+    inner = formula(replace(fit, model=last, data=replace(fit.data, X=X), stretches=scaled))
     if inner is None or not steps:
         return inner
-    return with_rescaling(Piped(inner, steps, fit, ", preprocessing held fixed", X), fit, X)
+    note = f", {'other ' * (RESCALED in inner.name)}preprocessing held fixed"
+    return with_refits(Piped(inner, steps, fit, note, X), fit, X)
 
 
 def _through(steps: list[Any], X: Any) -> Any:

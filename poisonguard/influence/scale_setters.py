@@ -21,17 +21,17 @@ DOMINANT = 0.5  # Without a row that holds this share of a column's variance, it
 MOST_REFITS = 5
 
 
-def with_rescaling(engine: Engine, fit: Fit, transformed: Any) -> Engine:
+def with_refits(engine: Engine, fit: Fit, transformed: Any) -> Engine:
     last = getattr(fit.model[-1], "best_estimator_", fit.model[-1])
     if sparse.issparse(transformed) or not comes_from(last, SCALE_MATTERS):
         return engine
     rows = _dominant(np.asarray(transformed, dtype=float))
     rows = rows[fit.weights[rows] > 0]
-    return Rescaled(engine, fit, rows) if len(rows) else engine
+    return Refitted(engine, fit, rows) if len(rows) else engine
 
 
 @dataclass(frozen=True, eq=False)
-class Rescaled:
+class Refitted:
     inner: Engine
     fit: Fit
     rows: np.ndarray

@@ -1,0 +1,114 @@
+"""Each row's mean shift, from no more of the predictions than it takes to rank the rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from poisonguard.containers import n_rows
+from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.probing import (
+    TOP_PROBES,
+    TOP_ROWS,
+    count_outputs,
+    count_probes,
+    sample,
+    shown,
+    top,
+)
+
+AGREEMENT = 0.993  # The rank correlation with the true scores, below which more probes are taken.
+SVM_AGREEMENT = 0.98  # The same for a hinge, where all rows inside the margin score nearly alike.
+CHECKED_ROWS = 48  # They put the size of the errors within about a sixth.
+MOST_GROWTH = 16  # In the number of probes. Scores that need more are all but equal.
+RANKED = 1000  # Scores on which the effect of an error on their order is tried.
+
+
+@dataclass(frozen=True)
+class Check:
+    """A few rows whose scores are known closely. They show how far the others' estimates err."""
+
+    rows: np.ndarray
+    truth: np.ndarray
+    agreement: float = AGREEMENT
+
+    def gain(self, scores: np.ndarray) -> float:
+        """The factor by which the estimates fall short."""
+        return float(np.exp(np.median(self._errors(scores))))
+
+    def error(self, scores: np.ndarray) -> float:
+        """The estimates' relative standard error, beside that factor."""
+        return float(stats.iqr(self._errors(scores), scale="normal"))
+
+    def growth(self, scores: np.ndarray) -> float:
+        """How many times more probes would rank the rows well enough: 1 if these do.
+
+        Lost rank correlation is in proportion to the errors' variance. The aim is to halve what is
+        allowed, since so few rows measure it roughly.
+        """
+        logs = np.unique(np.log(scores[spaced(scores, RANKED)]))
+        if len(logs) < TOP_ROWS:
+            return 1.0
+        noisy = logs + self.error(scores) * np.random.default_rng(0).standard_normal(len(logs))
+        lost = 1 - np.corrcoef(np.arange(len(logs)), noisy.argsort())[0, 1]
+        excess = lost / (1 - self.agreement)
+        return min(2 * excess, MOST_GROWTH) if excess > 1 else 1.0
+
+    def _errors(self, scores: np.ndarray) -> np.ndarray:
+        known = (self.truth > 0) & (scores[self.rows] > 0)
+        return np.log(self.truth[known] / scores[self.rows][known]) if known.any() else np.zeros(1)
+
+
+def spaced(scores: np.ndarray, count: int) -> np.ndarray:
+    """Positions of at most `count` positive scores, evenly spaced in rank among a sample of them.
+
+    >>> spaced(np.array([5, 0, 1, 4, 2, 3, 6]), 3)
+    array([4, 3, 6])
+    """
+    rows = np.flatnonzero(scores > 0)
+    rows = rows[:: max(1, len(rows) // 2**16)]
+    places = (np.arange(count) + 0.5) * len(rows) / count
+    return rows[np.argsort(scores[rows])[places.astype(int)]] if len(rows) > count else rows
+
+
+def mean_shift(
+    engine: Engine,
+    fit: Fit,
+    X: Any,
+    rows: np.ndarray | None = None,
+    rough: Callable[[Any], Changes] | None = None,
+    agreement: float = AGREEMENT,
+) -> np.ndarray:
+    """Each training row's mean shift over X. Rows outside `rows`, if given, score 0.
+
+    A large X is sampled, and the rows that score highest are then done again on far more of it.
+    `rough` is a quicker `engine.changes` for the sample.
+    """
+    rows = np.arange(len(fit.data)) if rows is None else rows
+    outputs = count_outputs(fit)
+
+    @cache
+    def prepared(count: int, changes_at: Callable[[Any], Changes]) -> Changes:
+        return changes_at(sample(X, count, fit.seed))
+
+    def score(rows: np.ndarray, count: int, changes_at: Callable[[Any], Changes]) -> np.ndarray:
+        scores, changes = np.zeros(len(fit.data)), prepared(count, changes_at)
+        for block in shown(rows, min(count, n_rows(X)) * outputs, fit):
+            scores[block] = fit.distance(changes(block)).mean(axis=1)
+        return scores
+
+    count, closely = count_probes(len(rows) * outputs), lambda X: engine.changes(X)
+    if count >= min(n_rows(X), TOP_PROBES):
+        return score(rows, count, closely)
+    scores = score(rows, count, rough or closely)
+    checked = spaced(scores, CHECKED_ROWS)
+    check = Check(checked, score(checked, TOP_PROBES, closely)[checked], agreement)
+    if (growth := check.growth(scores)) > 1:
+        scores = score(rows, min(int(growth * count), TOP_PROBES), rough or closely)
+    scores *= check.gain(scores)
+    highest = top(scores, TOP_ROWS)
+    scores[highest] = score(highest, TOP_PROBES, closely)[highest]
+    return scores
