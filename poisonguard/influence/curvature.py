@@ -4,20 +4,20 @@ The step keeps the factor 1 / (1 − leverage) that the classic influence functi
 (arXiv 2506.06656). Under an L1 penalty it moves the active set only (arXiv 1801.10243).
 """
 
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from poisonguard.influence.inverses import ByColumns, ByRows, Inverse, inverse_root
+from poisonguard.influence.inverses import NARROW, ByColumns, ByRows, Inverse, inverse_root
 from poisonguard.influence.losses import Derivatives
 from poisonguard.influence.low_rank import LowRank
 from poisonguard.influence.matrices import column_squares, dense, forward, over, row_squares, slices
 from poisonguard.influence.probing import ByRow, blocks, top
 from poisonguard.influence.problem import Problem
 
-NARROW = 512  # Up to this many columns, factoring the curvature takes no time to speak of.
 LARGEST = 2048  # Rows of the largest matrix that is factored: about a quarter of a second.
 LARGEST_EXACT = 6000  # The same where scores are otherwise exact: about five seconds.
 ALONE = 1e-8  # A row whose leverage is this near 1 is the only one in some direction.
@@ -26,11 +26,13 @@ SINGLE_CONDITION = 1e4  # Curvature over penalty, up to which float32 keeps thre
 NEGLIGIBLE = 1e-15  # Products of smaller values are denormal in float32, and very slow.
 SCREENED = 1024  # Rows among which the few dozen longest steps are sought.
 
+Measured = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
 
 class Curvature:
     """The curvature at `theta`. Parameters outside `active` have no part in any row's step."""
 
-    exact = True
+    exact = knows_squares = True
 
     def __init__(self, problem: Problem, theta: np.ndarray, bends: Derivatives) -> None:
         self.problem, self.Z, self.theta, self.bends = problem, problem.Z, theta, bends
@@ -51,6 +53,10 @@ class Curvature:
     def moves(self, Z: Any) -> ByRow:
         """A function from positions to (positions, outputs, Z) raw moves."""
         return lambda rows: forward(self.steps(rows).astype(Z.dtype, copy=False), Z)
+
+    def moves_and_squares(self, Z: Any) -> Measured:
+        """`moves`, with each step's curvature summed over all training rows, if `knows_squares`."""
+        raise NotImplementedError
 
     def refined(self) -> "Curvature":
         """A slower and closer form, if there is one."""
@@ -92,6 +98,7 @@ class Separate(Curvature):
             self.inverses.append(_invert(Z, weights, l2[active], largest))
         self.inverses *= len(own) // len(self.inverses)
         self.exact = bends.outer is None and all(inverse.exact for inverse in self.inverses)
+        self.knows_squares = self.exact and all(each.squares is not None for each in self.inverses)
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         return np.stack([self._solve(k, vectors[:, k]) for k in range(len(self.theta))], axis=1)
@@ -114,6 +121,11 @@ class Separate(Curvature):
             return (found[0] if len(found) == 1 else np.hstack(found)) * pulls[rows, :, None]
 
         return moves
+
+    def moves_and_squares(self, Z: Any) -> Measured:
+        each = np.array([inverse.squares for inverse in self.inverses])
+        moves, squares = self.moves(Z), (np.square(self.pulls) * each).sum(axis=0)
+        return lambda rows: (moves(rows), squares[rows])
 
     def refined(self) -> Curvature:
         closer, refined = {each: each.refined() for each in self.inverses}, copy(self)
@@ -169,6 +181,17 @@ class Coupled(Curvature):
     def steps(self, rows: np.ndarray) -> np.ndarray:
         return self._widen(self._steps(rows)[0])
 
+    def moves_and_squares(self, Z: Any) -> Measured:
+        l2 = self.problem.l2[:, self.columns].ravel().astype(self.dtype)
+        Z = Z if self.used is self.Z else Z[:, self.columns]
+
+        def measured(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            steps, _, squares = self._steps(rows)
+            penalty = np.square(steps).reshape(len(rows), -1) @ l2
+            return forward(steps.astype(Z.dtype, copy=False), Z), squares - penalty
+
+        return measured
+
     def own_moves(self) -> np.ndarray:
         """Only for rows that pull hard and lie far out, since each costs as much as its step."""
         own, rough = (
@@ -179,7 +202,8 @@ class Coupled(Curvature):
         own[:, rows] = self._steps(rows)[1]
         return own
 
-    def _steps(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _steps(self, rows: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The steps, their moves at their own rows, and the whole curvature along each."""
         Z, bends = dense(self.used[rows]).astype(self.dtype, copy=False), self.bends.at(rows)
         # At unit size, the gradient of a row that is fitted very well does not underflow.
         size = np.maximum(np.abs(bends.gradient).max(axis=0), np.finfo(float).tiny)
@@ -189,7 +213,7 @@ class Coupled(Curvature):
         gain = np.maximum((own * pull).sum(axis=0), np.finfo(float).tiny)
         length = size / np.maximum(1 - bends.along(own) / gain, np.sqrt(ALONE))
         steps *= length.astype(self.dtype)[:, None, None]
-        return steps, own * length
+        return steps, own * length, gain * length**2
 
     def _matrix(self, typical: np.ndarray) -> np.ndarray:
         bends, (outputs, width) = self.bends, self.theta[:, self.columns].shape

@@ -64,7 +64,7 @@ def rescaling(fit: Fit, curvature: Curvature) -> Rescaling | None:
     A scaler also shifts its columns, so this needs a free intercept, which absorbs that.
     """
     problem, theta, stretches = curvature.problem, curvature.theta, fit.stretches
-    free = fit.model.fit_intercept and problem.objective.bias_column is None
+    free = problem.objective.intercept and problem.objective.bias_column is None
     if stretches is None or not free or not len(stretches.columns):
         return None
     used = problem.design.columns

@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 from poisonguard.influence.matrices import dense, gram, slices
 
 NULL = 1e-13  # Of a curvature with unit diagonal, eigenvalues below this share are rounding.
+NARROW = 512  # Up to this many columns, factoring the curvature takes no time to speak of.
 
 
 class Inverse:
@@ -17,6 +18,7 @@ class Inverse:
     exact = True
     Z: Any
     reach: np.ndarray
+    squares: np.ndarray | None = None  # Σⱼ wⱼ (zᵀ H⁻¹ zⱼ)², for each training row.
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         """H⁻¹ v for each row v."""
@@ -50,9 +52,15 @@ class ByColumns(Inverse):
     """H itself, factored."""
 
     def __init__(self, Z: Any, weights: np.ndarray, l2: np.ndarray) -> None:
-        self.Z, self.root = Z, np.ascontiguousarray(inverse_root(gram(Z, weights) + np.diag(l2)))
+        root = inverse_root(gram(Z, weights) + np.diag(l2))
+        shares = np.ones((root.shape[1], 1))
+        if len(root) <= NARROW:  # Turned so that each direction has its own share of the penalty.
+            penalty, turn = np.linalg.eigh((root.T * l2) @ root)
+            root, shares = root @ turn, np.column_stack([shares, 1 - penalty])
+        self.Z, self.root = Z, np.ascontiguousarray(root)
         parts = (Z[part] @ self.root for part in slices(*Z.shape))
-        self.reach = np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
+        self.reach, *rest = np.vstack([np.square(each, out=each) @ shares for each in parts]).T
+        self.squares = rest[0] if rest else None
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         return vectors @ self.root @ self.root.T

@@ -1,7 +1,8 @@
 """Linear models: a Newton step for each row, and a full solve where one step is not enough."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -75,40 +76,37 @@ class Newton:
     def scores(self, X: Any) -> np.ndarray:
         return linear_scores(self, self._design(X))
 
-    def rough_changes(self, X: Any) -> Changes:
-        """(rows, X) changes in the last output of a model with one raw score, to first order."""
-        Z = self._design(X).astype(np.float32)
-        raw, moves = forward(self.theta, Z), self.moves(Z, self.curvature)
-        slope = self.link.slope(raw)(-np.ones_like(raw))[-1].astype(np.float32)
-        return lambda rows: moves(rows)[:, 0] * slope
+    def steps(self, rows: np.ndarray, curvature: Curvature) -> np.ndarray:
+        """(rows, outputs, columns): the Newton steps."""
+        return self._drift([each.steps for each in self.drifts], rows, curvature.steps(rows))
 
     def moves(self, Z: Any, curvature: Curvature) -> ByRow:
-        """(rows, outputs, Z) raw moves by the Newton step alone, prepared for many rows."""
-        effects = [forward(each.steps, Z).astype(Z.dtype) for each in self.drifts]
-        return self._drifting(curvature.moves(Z), effects)
+        """The Newton steps' (rows, outputs, Z) moves in raw scores, prepared for many rows."""
+        own, drift = curvature.moves(Z), self.drift_at(Z)
+        return lambda rows: drift(rows, own(rows))
 
-    def changes_at(self, Z: Any) -> Changes:
-        return self.steps_at(Z, self.refined, self.solved, self._gain)
+    def drift_at(self, Z: Any) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """A function that adds rows' drifts to their moves at Z."""
+        return partial(
+            self._drift, [forward(each.steps, Z).astype(Z.dtype) for each in self.drifts]
+        )
 
-    def steps_at(
-        self, Z: Any, curvature: Curvature, solved: Solved | None = None, gain: float = 1.0
-    ) -> Changes:
-        """By the solved steps for their rows, and `gain` times the Newton step for the others."""
-        solved = solved or self.solve(np.arange(0))
-        raw, steps = forward(self.theta, Z), [each.steps for each in self.drifts]
-        base, steps_of = self.link.predict(raw), self._drifting(curvature.steps, steps)
+    def changes_at(self, Z: Any, solved: Solved | None = None) -> Changes:
+        """By the solved steps for their rows, and by the Newton step for the others."""
+        raw, solved = forward(self.theta, Z), solved or self.solved
+        base = self.link.predict(raw)
 
         def by_row(rows: np.ndarray) -> np.ndarray:
             parts = blocks(rows, self.theta.size, BATCH_CELLS)
-            return np.concatenate([forward(steps_of(part), Z) for part in parts])
+            return np.concatenate([forward(self.steps(each, self.refined), Z) for each in parts])
 
-        moves = by_row_at_first(by_row, lambda: self.moves(Z, curvature), Z.shape[0] // 4)
+        moves = by_row_at_first(by_row, lambda: self.moves(Z, self.refined), Z.shape[0] // 4)
 
         def changes(rows: np.ndarray) -> np.ndarray:
             known, moved = np.isin(rows, solved.rows), np.empty((len(rows), *raw.shape))
             moved[known] = forward(solved.steps[np.searchsorted(solved.rows, rows[known])], Z)
             if not known.all():
-                moved[~known] = gain * moves(rows[~known])
+                moved[~known] = self._gain * moves(rows[~known])
             return (base - self.link.predict(raw + moved)).swapaxes(1, 2)
 
         return changes
@@ -116,14 +114,10 @@ class Newton:
     def _design(self, X: Any) -> Any:
         return self.problem.Z if X is self.fit.data.X else self.problem.design(X)
 
-    def _drifting(self, own: ByRow, effects: list[np.ndarray]) -> ByRow:
-        def total(rows: np.ndarray) -> np.ndarray:
-            found = own(rows)
-            for drift, effect in zip(self.drifts, effects, strict=True):
-                drift.add(found, rows, effect)
-            return found
-
-        return total
+    def _drift(self, effects: list[np.ndarray], rows: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        for drift, effect in zip(self.drifts, effects, strict=True):
+            drift.add(totals, rows, effect)
+        return totals
 
     def _doubtful(self) -> np.ndarray:
         """The rows to solve in full, in order: as many as are cheap, and those with long steps."""

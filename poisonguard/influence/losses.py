@@ -54,6 +54,14 @@ class Derivatives:
             return bend
         return bend + self.sign * (self.outer * step).sum(axis=-2) ** 2
 
+    def summed_along(self, steps: np.ndarray) -> np.ndarray:
+        """`along` summed over the rows, for each of many steps and in their precision."""
+        total = np.square(steps).reshape(len(steps), -1) @ self.diagonal.ravel().astype(steps.dtype)
+        if self.outer is None:
+            return total
+        across = np.einsum("skr,kr->sr", steps, self.outer.astype(steps.dtype))
+        return total + self.sign * np.vecdot(across, across)
+
 
 Loss = Callable[[np.ndarray, np.ndarray], Derivatives]
 
@@ -144,8 +152,20 @@ def _softmax_slope(f: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return lambda step: p * (step - np.einsum("...km,km->...m", step, p)[..., None, :])
 
 
+def _shares(f: np.ndarray) -> np.ndarray:
+    p = _expit(f)
+    return p / p.sum(axis=-2, keepdims=True)
+
+
+def _shares_slope(f: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The shares are a softmax of the probabilities' logarithms."""
+    through, rest = _softmax_slope(np.log(_expit(f))), _expit(-f)
+    return lambda step: through(rest * step)
+
+
 IDENTITY = Link(_same, lambda f: _same)
 FIRST = Link(_first, lambda f: _first)
 LOG = Link(_exp, lambda f: lambda step: _exp(f) * step)
 LOGIT = Link(_both_classes, lambda f: lambda step: _expit(f) * _expit(-f) * step * [[-1], [1]])
 SOFTMAX = Link(lambda f: softmax(f, axis=-2), _softmax_slope)
+SHARES = Link(_shares, _shares_slope)  # One logistic model for each class, scaled to sum to one.

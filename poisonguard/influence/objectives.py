@@ -1,17 +1,18 @@
 """What each of scikit-learn's linear models minimises, read from the fitted estimator."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn import linear_model as lm
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC, LinearSVR
 
 from poisonguard.influence import losses
 from poisonguard.influence.engine import Fit
-from poisonguard.influence.weighting import Weighting, averaged, by_class, summed
+from poisonguard.influence.weighting import Weighting, against_the_rest, averaged, by_class, summed
 
 MOST_ON_MARGIN = 4000  # Beyond this, a linear model's exact dual takes minutes.
 
@@ -30,6 +31,7 @@ class Objective:
     l2: Any = 0.0
     l1: float = 0.0
     bias_column: float | None = None
+    intercept: bool = True
 
     @property
     def quadratic(self) -> bool:
@@ -41,11 +43,18 @@ def objective_of(fit: Fit) -> Objective | None:
     reader = READERS.get(type(fit.model))
     if reader is None or getattr(fit.model, "positive", False):
         return None
-    return reader(fit)
+    objective = reader(fit)
+    return objective and replace(objective, intercept=_parts(fit.model)[0].fit_intercept)
+
+
+def _parts(model: Any) -> list[Any]:
+    return getattr(model, "estimators_", [model])
 
 
 def parameters_of(model: Any) -> np.ndarray:
     """(outputs, columns + 1): the coefficients, then the intercept."""
+    if isinstance(model, OneVsRestClassifier):
+        return np.vstack([parameters_of(part) for part in model.estimators_])
     coef = model.coef_.toarray() if hasattr(model.coef_, "toarray") else np.atleast_2d(model.coef_)
     theta = np.column_stack([coef, np.broadcast_to(model.intercept_, len(coef))]).astype(float)
     if isinstance(model, lm.HuberRegressor):
@@ -96,6 +105,21 @@ def _logistic(fit: Fit) -> Objective:
         by_class(fit, count_weights=True),
         *_logistic_penalty(model),
         bias_column=bias_column(model) if model.solver == "liblinear" else None,
+    )
+
+
+def _one_vs_rest(fit: Fit) -> Objective | None:
+    """Logistic models that differ only in their answers. Any others are taken one at a time."""
+    parts = fit.model.estimators_
+    if len(parts) < 3 or fit.data.y.ndim > 1 or {*map(type, parts)} != {lm.LogisticRegression}:
+        return None
+    return Objective(
+        losses.logistic,
+        losses.SHARES,
+        indicators(fit),
+        against_the_rest(fit, parts[0].class_weight),
+        *_logistic_penalty(parts[0]),
+        bias_column=bias_column(parts[0]) if parts[0].solver == "liblinear" else None,
     )
 
 
@@ -171,6 +195,7 @@ READERS: dict[type, Callable[[Fit], Objective | None]] = {
     **dict.fromkeys([lm.LogisticRegression, lm.LogisticRegressionCV], _logistic),
     **dict.fromkeys([lm.PoissonRegressor, lm.GammaRegressor, lm.TweedieRegressor], _tweedie),
     lm.HuberRegressor: _huber,
+    OneVsRestClassifier: _one_vs_rest,
     LinearSVC: _linear_svc,
     LinearSVR: _linear_svr,
 }

@@ -68,7 +68,7 @@ def _stopped_by_its_own_rule(
         pulls = problem.derivatives(0 * bends.gradient, weights).gradient
         first = problem.gradient(0 * fitted, pulls)
         return bool(np.linalg.norm(gradient) <= STOPPED * np.linalg.norm(first))
-    if objective.link not in (losses.LOGIT, losses.SOFTMAX) or not problem.l2.any():
+    if objective.loss not in (losses.logistic, losses.multinomial) or not problem.l2.any():
         return False
     if problem.design.centre is not None:
         gradient[:, :-1] += gradient[:, -1:] * problem.design.centre

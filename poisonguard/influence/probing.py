@@ -35,7 +35,9 @@ def sample(X: Any, count: int, seed: int) -> Any:
     return take(X, np.sort(np.random.default_rng(seed).choice(n_rows(X), count, replace=False)))
 
 
-def weighted_sample(importance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def weighted_sample(
+    importance: np.ndarray, count: int, order: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Positions drawn in proportion to importance, and the weights that give the mean over all.
 
     The draws are evenly spaced in order of importance, so they do not depend on row order.
@@ -45,7 +47,7 @@ def weighted_sample(importance: np.ndarray, count: int) -> tuple[np.ndarray, np.
     """
     if len(importance) <= count:
         return np.arange(len(importance)), np.full(len(importance), 1 / len(importance))
-    order = np.argsort(importance)
+    order = np.argsort(importance) if order is None else order
     cumulative = np.cumsum(importance[order])
     step = cumulative[-1] / count
     drawn = order[np.unique(np.searchsorted(cumulative, (np.arange(count) + 0.5) * step))]

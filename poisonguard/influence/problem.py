@@ -88,7 +88,7 @@ def set_out(fit: Fit, objective: Objective) -> tuple[Problem, np.ndarray]:
     cells = X.shape[0] * (theta.shape[1] - 1)
     stays_sparse = sparse.issparse(X) and cells > max(SMALL_CELLS, X.nnz / DENSE_SHARE)
     centre = None if stays_sparse else np.zeros(theta.shape[1] - 1)
-    if centre is not None and fit.model.fit_intercept and objective.bias_column is None:
+    if centre is not None and objective.intercept and objective.bias_column is None:
         # A free intercept absorbs any shift, and centred columns keep the curvature accurate.
         weights = objective.weighting.weights[0]
         X_used = X if columns is None else X[:, columns]
@@ -101,7 +101,7 @@ def set_out(fit: Fit, objective: Objective) -> tuple[Problem, np.ndarray]:
     l2[:, -1] *= bias**2
     l1[:, -1] *= bias
     free = np.ones(theta.shape, dtype=bool)
-    free[:, -1] = fit.model.fit_intercept
+    free[:, -1] = objective.intercept
     if objective.link is losses.FIRST:  # The second output is one number, the same for all rows.
         free[1] = np.arange(theta.shape[1]) == theta.shape[1] - 1
     design = Design(columns, centre)

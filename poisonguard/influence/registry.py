@@ -10,15 +10,15 @@ from poisonguard.influence.refits import Refits
 # Each engine's module, with the packages whose estimators it is offered. The first to accept wins.
 # A module is imported only for such an estimator, so it may import an optional library.
 ENGINES: dict[str, tuple[str, ...]] = {
-    "wrappers": ("sklearn.base",),
     "svms": ("sklearn.svm",),
     "kernel_ridge": ("sklearn.kernel_ridge",),
     "neighbours": ("sklearn.neighbors",),
-    "linear": ("sklearn.linear_model", "sklearn.svm"),
+    "linear": ("sklearn.linear_model", "sklearn.svm", "sklearn.multiclass"),
     "forests": ("sklearn.tree", "sklearn.ensemble"),
     "boosting": ("sklearn.ensemble", "lightgbm", "xgboost"),
     "perceptrons": ("sklearn.neural_network",),
     "torch_modules": ("skorch", "poisonguard.influence.torch_modules"),
+    "wrappers": ("sklearn.base",),
 }
 
 

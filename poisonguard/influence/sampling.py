@@ -1,6 +1,5 @@
 """Each row's mean shift, from no more of the predictions than it takes to rank the rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from poisonguard.containers import n_rows
-from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.engine import Engine, Fit
 from poisonguard.influence.probing import (
     TOP_PROBES,
     TOP_ROWS,
@@ -75,40 +74,30 @@ def spaced(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def mean_shift(
-    engine: Engine,
-    fit: Fit,
-    X: Any,
-    rows: np.ndarray | None = None,
-    rough: Callable[[Any], Changes] | None = None,
-    agreement: float = AGREEMENT,
+    engine: Engine, fit: Fit, X: Any, rows: np.ndarray | None = None, agreement: float = AGREEMENT
 ) -> np.ndarray:
     """Each training row's mean shift over X. Rows outside `rows`, if given, score 0.
 
     A large X is sampled, and the rows that score highest are then done again on far more of it.
-    `rough` is a quicker `engine.changes` for the sample.
     """
-    rows = np.arange(len(fit.data)) if rows is None else rows
-    outputs = count_outputs(fit)
+    rows, outputs = np.arange(len(fit.data)) if rows is None else rows, count_outputs(fit)
+    changes_at = cache(lambda count: engine.changes(sample(X, count, fit.seed)))
 
-    @cache
-    def prepared(count: int, changes_at: Callable[[Any], Changes]) -> Changes:
-        return changes_at(sample(X, count, fit.seed))
-
-    def score(rows: np.ndarray, count: int, changes_at: Callable[[Any], Changes]) -> np.ndarray:
-        scores, changes = np.zeros(len(fit.data)), prepared(count, changes_at)
+    def score(rows: np.ndarray, count: int) -> np.ndarray:
+        scores = np.zeros(len(fit.data))
         for block in shown(rows, min(count, n_rows(X)) * outputs, fit):
-            scores[block] = fit.distance(changes(block)).mean(axis=1)
+            scores[block] = fit.distance(changes_at(count)(block)).mean(axis=1)
         return scores
 
-    count, closely = count_probes(len(rows) * outputs), lambda X: engine.changes(X)
+    count = count_probes(len(rows) * outputs)
+    scores = score(rows, count)
     if count >= min(n_rows(X), TOP_PROBES):
-        return score(rows, count, closely)
-    scores = score(rows, count, rough or closely)
+        return scores
     checked = spaced(scores, CHECKED_ROWS)
-    check = Check(checked, score(checked, TOP_PROBES, closely)[checked], agreement)
+    check = Check(checked, score(checked, TOP_PROBES)[checked], agreement)
     if (growth := check.growth(scores)) > 1:
-        scores = score(rows, min(int(growth * count), TOP_PROBES), rough or closely)
+        scores = score(rows, min(int(growth * count), TOP_PROBES))
     scores *= check.gain(scores)
     highest = top(scores, TOP_ROWS)
-    scores[highest] = score(highest, TOP_PROBES, closely)[highest]
+    scores[highest] = score(highest, TOP_PROBES)[highest]
     return scores

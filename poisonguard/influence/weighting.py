@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -80,6 +81,22 @@ def by_class(fit: Fit, *, count_weights: bool, own_output: bool = False) -> Weig
     counts = fit.weights if count_weights else np.ones(len(fit.data))
     codes = np.searchsorted(classes, fit.data.y)
     return Weighting(fit.weights, codes, counts, factors, given == "balanced")
+
+
+def against_the_rest(fit: Fit, given: Any) -> Weighting:
+    """A `class_weight` for the labels 0 and 1, in one problem for each class."""
+    if given is None:
+        return summed(fit)
+    positive = np.eye(len(fit.model.classes_), dtype=bool)
+
+    def factors(totals: np.ndarray) -> np.ndarray:
+        own, whole = totals[..., None], totals.sum(axis=-1)[..., None, None]
+        if given == "balanced":
+            return whole / 2 * over(np.where(positive, own, whole - own))
+        return np.ones_like(own) * np.where(positive, given.get(1, 1.0), given.get(0, 1.0))
+
+    codes = np.searchsorted(fit.model.classes_, fit.data.y)
+    return Weighting(fit.weights, codes, fit.weights, factors, given == "balanced")
 
 
 def _one_class(fit: Fit) -> np.ndarray:

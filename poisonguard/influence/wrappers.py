@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 
 from poisonguard.influence.engine import Changes, Engine, Fit
-from poisonguard.influence.linear import RESCALED, Newton
+from poisonguard.influence.linear import RESCALED
 from poisonguard.influence.registry import formula
 from poisonguard.influence.sampling import mean_shift
 from poisonguard.influence.scale_setters import with_refits
@@ -80,27 +80,6 @@ class Combined:
         return mean_shift(self, self.fit, X)
 
 
-class OneVsRest(Combined):
-    """Logistic models whose probabilities are scaled to sum to one."""
-
-    def scores(self, X: Any) -> np.ndarray:
-        return mean_shift(self, self.fit, X, rough=self._rough_changes)
-
-    def _rough_changes(self, X: Any) -> Changes:
-        parts = [cast(Newton, engine).rough_changes(X) for _, engine in self.parts]
-        before = np.array([predictions(model, X)[:, -1] for model, _ in self.parts])
-        total = np.maximum(before.sum(axis=0), 1e-30)  # Its inverse still fits in a float32.
-        shares, scale = (before / total).astype(np.float32), (1 / total).astype(np.float32)
-
-        def changes(rows: np.ndarray) -> np.ndarray:
-            each = np.stack([part(rows) for part in parts])
-            each -= shares[:, None] * each.sum(axis=0)
-            each *= scale
-            return each.transpose(1, 2, 0)
-
-        return changes
-
-
 def _pipeline(fit: Fit) -> Engine | None:
     *steps, last = (step for _, step in fit.model.steps if step not in (None, "passthrough"))
     if any(isinstance(part, TargetEncoder) for part in fit.model.get_params().values()):
@@ -146,11 +125,7 @@ def _one_per_output(fit: Fit) -> Engine | None:
             return values
         return values / np.maximum(values.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
 
-    found = _combined(fit, model.estimators_, columns, combine)
-    if found is None or fit.output != "probability" or model.multilabel_:
-        return found
-    logistic = all(isinstance(engine, Newton) for _, engine in found.parts)
-    return OneVsRest(found.parts, combine, fit) if logistic else found
+    return _combined(fit, model.estimators_, columns, combine)
 
 
 def _combined(
