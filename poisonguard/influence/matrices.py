@@ -40,8 +40,12 @@ def gram(Z: Any, weights: np.ndarray) -> np.ndarray:
     if sparse.issparse(Z):
         return (Z.T @ (sparse.diags_array(weights) @ Z)).toarray()
     total = np.zeros((Z.shape[1], Z.shape[1]))
+    roots, negative = np.sqrt(np.abs(weights))[:, None], weights < 0
     for part in slices(*Z.shape):
-        total += (Z[part].T * weights[part]) @ Z[part]
+        rooted = Z[part] * roots[part]
+        total += rooted.T @ rooted  # A matrix times itself takes half the work.
+    if negative.any():
+        total -= 2 * gram(Z[negative], -weights[negative])
     return total
 
 
