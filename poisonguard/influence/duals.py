@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from poisonguard.influence.matrices import dense, slices
+from poisonguard.influence.matrices import dense, gram, slices
 from poisonguard.influence.splitting import FEW, Splitting, convex
 
 MOST_NEAR = 16_000  # Rows near the margin: their kernel matrix then takes 2 GB.
 BESIDE = 512  # A removal pushes fewer rows than this onto the margin, however many are on it.
 ROUGH = 0.01  # Share of a change left unsettled: enough to tell which rows lie on the margin.
 RECOVERED = 1e-4  # The same in the end. The solution must be far closer than a row moves it.
+CLOSE = 1e-4  # Of the mean residual: a move at which reweighting has settled.
+REWEIGHTINGS = 40  # They leave few enough rows on the wrong side for the dual to mend quickly.
 ROUNDS = 4  # Each takes in more rows. A fit that needs more is far from converged.
 
 
@@ -78,6 +80,12 @@ class Dual:
         at_low, at_high = self.beta <= self.low * (1 - 1e-6), self.beta >= self.high * (1 - 1e-6)
         return np.where(at_low, -np.inf, lower), np.where(at_high, np.inf, upper)
 
+    def at(self, residual: np.ndarray) -> "Dual":
+        """The guess at a solution that these residuals give."""
+        edge = self.epsilon + 1e-9  # liblinear's last row lies on the margin to within rounding.
+        beta = np.where(residual > edge, self.high, np.where(residual < -edge, self.low, 0))
+        return replace(self, beta=beta, residual=residual)
+
     @cached_property
     def gap(self) -> np.ndarray:
         """How far each row's prediction must move before its β does. Negative if overdue."""
@@ -113,6 +121,24 @@ class Dual:
     def box(self, near: np.ndarray, size: np.ndarray) -> np.ndarray:
         """(2, problems, near): how far β may change, with its bounds scaled by `size`."""
         return np.stack([size * self.low[near], size * self.high[near]]) - self.beta[near]
+
+
+def reweighted(dual: Dual, target: np.ndarray) -> np.ndarray:
+    """A linear model's residuals, brought near the minimum's by reweighted least squares.
+
+    Each kink of the loss is bounded by the parabola that touches it at the current residual.
+    """
+    X, residual, kinks = dual.X, dual.residual, dual.epsilon * np.array([[1], [-1]])
+    Z = np.column_stack([X, np.full(X.shape[0], dual.kernel.bias**0.5)])
+    near, slopes = CLOSE * np.abs(residual).mean(), np.array([dual.high, -dual.low]) / 2
+    for _ in range(REWEIGHTINGS):
+        weights = slopes / np.maximum(np.abs(residual - kinks), near)
+        pulls = (weights * (target - kinks)).sum(axis=0) + slopes[0] - slopes[1]
+        H = gram(Z, weights.sum(axis=0)) + np.eye(Z.shape[1])
+        before, residual = residual, target - Z @ np.linalg.solve(H, pulls @ Z)
+        if np.abs(residual - before).mean() < near:
+            break
+    return residual
 
 
 def recovered(dual: Dual, target: np.ndarray, on_margin: int) -> Dual | None:

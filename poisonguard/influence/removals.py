@@ -22,6 +22,7 @@ QUICK_CELLS = 2**16  # Support vectors times near rows, up to which the tightest
 BLOCK_CELLS = 2**16  # ADMM's half a dozen arrays of this size stay in a core's cache.
 WIDER = 3  # So many times more rows take part in the highest rows' removals.
 WIDEST = 768  # Where more take part anyway, they absorb a removal before it reaches further.
+FEW_FREE = 32  # Rows on the margin. With fewer, a removal may leave none to fix the intercept.
 PILOT_ROWS = 32  # Removals solved first, to set the step sizes and the tolerance for the rest.
 
 
@@ -95,6 +96,8 @@ class _Solver:
     def _tune(self) -> None:
         """Set the step sizes, from how far the pilot's removals move the other near rows."""
         K, pilot = self.dual.kernel(self.X_near, self.X_near), self.pilot
+        loose = np.count_nonzero(np.equal(*self.dual.allowed)) < FEW_FREE
+        self.K = K if loose and self.dual.sums_to_zero else None
         self.splitting = self.dual.splitting(self.near, K)
         change = self.solve(pilot, PILOT_TOLERANCE)
         moved = change[:, :-1] @ K + change[:, -1:] - self._force(pilot)[:, :-1]
@@ -118,7 +121,30 @@ class _Solver:
     def solve(self, block: np.ndarray, tolerance: float) -> np.ndarray:
         size = 1 + self.growth[block][:, self.codes] if self.growth.size else np.ones((1, 1))
         box, own = self.dual.box(self.near, size), self.places[self.support[block]]
-        return self.splitting.solve(self._force(block), box, own, tolerance)[0]
+        force = self._force(block)
+        change = self.splitting.solve(force, box, own, tolerance)[0]
+        if self.K is not None:
+            change[:, -1] = self._intercepts(change[:, :-1], force, box, own)
+        return change
+
+    def _intercepts(
+        self, change: np.ndarray, force: np.ndarray, box: np.ndarray, own: np.ndarray
+    ) -> np.ndarray:
+        """The best change of the intercept, given those of β.
+
+        With no row on the margin, a whole range is best, and libsvm takes its middle. As the
+        intercept rises past a row's residual, that row's β falls, until they sum to zero.
+        """
+        dual, near = self.dual, self.near
+        residual = dual.residual[near] + force[:, :-1] - change @ self.K
+        low, high = (box + dual.beta[near]) * (np.arange(len(near)) != own[:, None])
+        kinks = np.hstack([residual - dual.epsilon, residual + dual.epsilon])
+        order, falls = np.argsort(kinks), np.hstack([high, -low])
+        excess = high.sum(axis=1) - dual.beta[near].sum() - force[:, -1]
+        left = excess[:, None] - np.take_along_axis(falls, order, 1).cumsum(axis=1)
+        ends = [(left > sign * 1e-7 * falls.max()).sum(axis=1) for sign in (1, -1)]
+        ends = np.take_along_axis(order, np.minimum(ends, order.shape[1] - 1).T, 1)
+        return np.take_along_axis(kinks, ends, 1).mean(axis=1)
 
     def sizes(self, block: np.ndarray, changes: np.ndarray) -> np.ndarray:
         """Each removal's mean shift on a few of the rows."""

@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
-from poisonguard.influence.duals import BESIDE, Dual, Kernel, recovered
+from poisonguard.influence.duals import BESIDE, Dual, Kernel, recovered, reweighted
 from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.inverses import NARROW
 from poisonguard.influence.matrices import dense, numeric, over
 from poisonguard.influence.objectives import (
     MOST_ON_MARGIN,
@@ -25,6 +26,7 @@ from poisonguard.influence.sampling import SVM_AGREEMENT, mean_shift
 from poisonguard.influence.weighting import Weighting, by_class, summed
 
 NEAR_MARGIN = 0.01  # Of the targets' spread: liblinear leaves its margin vectors nearer than this.
+TALL = 100  # Rows for each column, above which a default fit leaves many on the wrong side.
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,9 +245,9 @@ def _liblinear(fit: Fit, X: Any, limits: np.ndarray) -> Iterator[Machine | None]
     for index, (theta, target) in enumerate(zip(parameters_of(fit.model), answers, strict=True)):
         low, high, epsilon = _box(fit, target, limits[index % len(limits)])
         residual = target - X @ theta[:-1] - theta[-1]
-        edge = epsilon + 1e-9  # liblinear's last row lies on the margin to within rounding.
-        beta = np.where(residual > edge, high, np.where(residual < -edge, low, 0))
-        guess = Dual(kernel, X, low, high, epsilon, False, beta, residual)
+        guess = Dual(kernel, X, low, high, epsilon, False, 0 * low, residual)
+        narrow = X.shape[0] > TALL * len(theta) and len(theta) <= NARROW and not sparse.issparse(X)
+        guess = guess.at(reweighted(guess, target) if narrow else residual)
         machine = Machine(np.arange(len(target)), target, guess)
         close = int(np.count_nonzero(guess.gap < NEAR_MARGIN * machine.unit))
         close = min(close, max(4 * len(theta), 500))

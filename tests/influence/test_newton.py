@@ -141,8 +141,39 @@ def test_many_support_vectors_are_solved_only_as_closely_as_needed(estimator, co
     assert_faithful(scores[rows], brute_force.scores(estimator, X, y, rows=rows), 0.97)
 
 
-def test_one_vs_rest_probabilities():
-    estimator, (X, y, _) = OneVsRestClassifier(lm.LogisticRegression(**NEWTON)), make(3, rows=25)
+@pytest.mark.parametrize("rows", [60, 61])
+@pytest.mark.parametrize("kind", [svm.SVC, svm.SVR])
+def test_a_machine_with_no_row_on_its_margin_takes_the_middle_intercept(kind, rows):
+    X, y, _ = make("number", rows=rows)
+    y = y > np.median(y) if kind is svm.SVC else 100 * y
+    estimator = kind(C=0.01, gamma=0.2, tol=1e-9)
+    scores, truth = analysed(estimator, X, y).scores(), brute_force.scores(estimator, X, y)
+    np.testing.assert_allclose(scores[scores > 0], truth[scores > 0], rtol=0.01)
+
+
+def test_a_linear_svr_that_stopped_short_is_scored_at_its_minimum():
+    X, y, _ = make("number", rows=1500, columns=3)
+    with pytest.warns(ConvergenceWarning):
+        model = svm.LinearSVR(epsilon=0.05, max_iter=100, random_state=0).fit(X, y)
+    influence, rows = Influence(model, X, y), np.arange(20)
+    assert "dual" in influence.engine
+    estimator = svm.LinearSVR(epsilon=0.05, random_state=0, **TIGHT)
+    truth = brute_force.scores(estimator, X, y, rows=rows)
+    np.testing.assert_allclose(influence.scores()[rows], truth, rtol=0.05, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        lm.LogisticRegression(**NEWTON),
+        lm.LogisticRegression(class_weight="balanced", **NEWTON),
+        lm.LogisticRegression(class_weight={1: 3}, solver="liblinear", tol=1e-8),
+        svm.LinearSVC(**TIGHT),
+    ],
+    ids=str,
+)
+def test_one_vs_rest(inner):
+    estimator, (X, y, _) = OneVsRestClassifier(inner), make(3, rows=25)
     assert_faithful(analysed(estimator, X, y).scores(), brute_force.scores(estimator, X, y))
 
 
