@@ -4,14 +4,18 @@ The other rows' weights change where classes are balanced or the loss is a mean.
 column changes where a scaler, refitted without the row, would give that column another scale.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from sklearn.svm import LinearSVC, LinearSVR
 
 from poisonguard.influence.curvature import Curvature
 from poisonguard.influence.engine import Fit
-from poisonguard.influence.matrices import backward, forward, over, row_squares, slices
-from poisonguard.influence.probing import ByRow
+from poisonguard.influence.matrices import backward, forward, over, row_squares
+from poisonguard.influence.probing import ByRow, blocks
+from poisonguard.influence.problem import Problem
 
 NEGLIGIBLE = 1e-4  # Of a row's own gradient: a change in the penalty's that is left out.
 LARGE_SHARE = 0.05  # Of a class or of a column's scale. Below it, first order errs by under 5%.
@@ -35,7 +39,7 @@ class Drift:
 
 @dataclass(frozen=True, eq=False)
 class Rescaling(Drift):
-    scales: ByRow  # (rows, columns): each scale without the row, over the scale with it.
+    problem_without: Callable[[Problem, np.ndarray], Problem]  # One for each of the rows.
 
 
 def reweighting(curvature: Curvature) -> Drift | None:
@@ -59,34 +63,46 @@ def reweighting(curvature: Curvature) -> Drift | None:
 
 
 def rescaling(fit: Fit, curvature: Curvature) -> Rescaling | None:
-    """One cause for each scaled column. An L2 penalty follows its scale squared, and L1 its scale.
+    """One cause for each column's scale. An L2 penalty follows its square, and L1 the scale itself.
 
-    A scaler also shifts its columns, so this needs a free intercept, which absorbs that.
+    The intercept absorbs a change in a column's centre. Where liblinear penalises the intercept,
+    each centre is a cause too. An SVM follows no scaler, so that rows outside its margin score 0.
     """
     problem, theta, stretches = curvature.problem, curvature.theta, fit.stretches
-    free = problem.objective.intercept and problem.objective.bias_column is None
-    if stretches is None or not free or not len(stretches.columns):
+    if stretches is None or type(fit.model) in (LinearSVC, LinearSVR):
         return None
-    used = problem.design.columns
+    if not problem.objective.intercept or not len(stretches.columns):
+        return None
+    used, count = problem.design.columns, len(stretches.columns)
     columns = stretches.columns if used is None else np.searchsorted(used, stretches.columns)
-    slopes = (problem.l2 * theta + problem.l1 * np.sign(theta) / 2)[:, columns].T
-    gradients = np.zeros((len(columns), *theta.shape))
-    gradients[np.arange(len(columns)), :, columns] = slopes
+    ridge, lasso = problem.l2 * theta, problem.l1 * np.sign(theta)
+    shifts = problem.objective.bias_column is not None
+    gradients = np.zeros((count * (1 + shifts), *theta.shape))
+    gradients[np.arange(count), :, columns] = (ridge + lasso / 2)[:, columns].T
+    if shifts:
+        gradients[count + np.arange(count), :, columns] = (ridge + lasso)[:, -1]
+        gradients[count:, :, -1] = theta[:, columns].T * problem.l2[:, -1]
 
-    def loads(rows: np.ndarray) -> np.ndarray:
-        return stretches.of(rows) ** 2 - 1
+    def loads(rows: Any) -> np.ndarray:
+        squares = stretches.scales(rows) ** 2 - 1
+        return np.hstack([squares, stretches.centres(rows)]) if shifts else squares
 
-    def scales(rows: np.ndarray) -> np.ndarray:
-        each = np.ones((len(rows), theta.shape[1]))
-        each[:, columns] = stretches.of(rows)
-        return each
+    def problem_without(problem: Problem, rows: np.ndarray) -> Problem:
+        scales = np.ones((len(rows), theta.shape[1]))
+        scales[:, columns] = stretches.scales(rows)
+        return problem.scaled(scales, np.tensordot(loads(rows)[:, count:], gradients[count:], 1))
 
-    own = np.square(curvature.bends.gradient).sum(axis=0)
-    own *= row_squares(problem.Z, np.ones(theta.shape[1]))
+    matters, excess = _judged(curvature, loads, np.square(gradients).sum(axis=(1, 2)))
+    return Rescaling(loads, -curvature.solve(gradients), matters, excess, problem_without)
+
+
+def _judged(curvature: Curvature, loads: ByRow, squares: np.ndarray) -> tuple[np.ndarray, ...]:
+    """`matters` and `excess`, given the squared size of each cause's gradient."""
+    Z = curvature.Z
+    own = np.square(curvature.bends.gradient).sum(axis=0) * row_squares(Z, np.ones(Z.shape[1]))
     pushes, largest = np.empty((2, len(own)))
-    for part in slices(len(own), len(columns)):
-        squares = np.square(stretches.of(part) ** 2 - 1)
-        pushes[part], largest[part] = squares @ np.vecdot(slopes, slopes), squares.max(axis=1)
+    for rows in blocks(np.arange(len(own)), len(squares)):
+        each = np.square(loads(rows))
+        pushes[rows], largest[rows] = each @ squares, each.max(axis=1)
     matters = pushes > NEGLIGIBLE**2 * own
-    excess = matters * np.sqrt(largest) / 2 - LARGE_SHARE
-    return Rescaling(loads, -curvature.solve(gradients), matters, excess, scales)
+    return matters, matters * np.sqrt(largest) / 2 - LARGE_SHARE

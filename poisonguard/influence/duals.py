@@ -12,8 +12,9 @@ import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from poisonguard.influence.matrices import dense, gram, slices
-from poisonguard.influence.splitting import FEW, Splitting, convex
+from poisonguard.influence.splitting import Splitting, convex, lengths
 
+FEW = 256  # So few rows can all take part, at no cost to speak of.
 MOST_NEAR = 16_000  # Rows near the margin: their kernel matrix then takes 2 GB.
 BESIDE = 512  # A removal pushes fewer rows than this onto the margin, however many are on it.
 ROUGH = 0.01  # Share of a change left unsettled: enough to tell which rows lie on the margin.
@@ -115,7 +116,8 @@ class Dual:
         changes = changes or np.abs(self.beta[near]).mean() or (self.high - self.low)[near].mean()
         beta, residual = self.beta[near], np.clip(self.residual, *self.allowed)[near]
         room = np.minimum(np.minimum(beta - self.low[near], self.high[near] - beta), np.abs(beta))
-        rho = (moves + np.maximum(self.gap[near], 0)) / (changes + np.maximum(room, 0))
+        gap, length = np.maximum(self.gap[near], 0), lengths(K)
+        rho = (moves * length + gap) / (changes / length + np.maximum(room, 0))
         return Splitting(K, rho, beta, residual, self.epsilon, self.sums_to_zero)
 
     def box(self, near: np.ndarray, size: np.ndarray) -> np.ndarray:

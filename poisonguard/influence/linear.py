@@ -1,7 +1,7 @@
 """Linear models: a Newton step for each row, and a full solve where one step is not enough."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -149,10 +149,11 @@ class Newton:
                 problem, start = problem.single(), start.astype(np.float32)
         raw, weights = forward(start, problem.Z), self.weighting.weights.astype(start.dtype)
         left = problem.gradient(start, problem.derivatives(raw, weights).gradient)
+        problem = replace(problem, tilt=-left)  # The gradient left with all rows counts as zero.
         for block in blocks(rows, len(start) * max(problem.Z.shape), BATCH_CELLS):
             weights = self.weighting.without(block).astype(start.dtype, copy=False)
-            each = problem.scaled(self.rescaling.scales(block)) if self.rescaling else problem
-            found = minimise(each, start, weights, self.curvature.precondition, tolerance, 50, left)
+            each = self.rescaling.problem_without(problem, block) if self.rescaling else problem
+            found = minimise(each, start, weights, self.curvature.precondition, tolerance, 50)
             steps.append(found - start)
         return Solved(rows, np.concatenate(steps))
 

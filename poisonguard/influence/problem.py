@@ -47,6 +47,7 @@ class Problem:
     l2: np.ndarray
     l1: np.ndarray
     free: np.ndarray
+    tilt: Any = 0.0  # A constant in the gradient.
 
     @cached_property
     def has_l1(self) -> bool:
@@ -58,20 +59,22 @@ class Problem:
         Z, l2, l1 = (each.astype(np.float32) for each in (self.Z, self.l2, self.l1))
         return replace(self, objective=objective, Z=Z, l2=l2, l1=l1)
 
-    def scaled(self, scales: np.ndarray) -> "Problem":
+    def scaled(self, scales: np.ndarray, tilts: np.ndarray) -> "Problem":
         """One problem for each of (problems, columns) scales that the columns are divided by."""
-        scales = scales[:, None].astype(self.l2.dtype)
-        return replace(self, l2=self.l2 * scales**2, l1=self.l1 * scales)
+        scales, tilts = scales[:, None].astype(self.l2.dtype), tilts.astype(self.l2.dtype)
+        return replace(self, l2=self.l2 * scales**2, l1=self.l1 * scales, tilt=self.tilt + tilts)
 
     def only(self, keep: np.ndarray) -> "Problem":
-        return self if self.l2.ndim == 2 else replace(self, l2=self.l2[keep], l1=self.l1[keep])
+        if self.l2.ndim == 2:
+            return self
+        return replace(self, l2=self.l2[keep], l1=self.l1[keep], tilt=self.tilt[keep])
 
     def derivatives(self, raw: np.ndarray, weights: np.ndarray) -> losses.Derivatives:
         return self.objective.loss(raw, self.objective.y).weighted(weights)
 
-    def gradient(self, theta: np.ndarray, pulls: np.ndarray, offset: Any = 0.0) -> np.ndarray:
+    def gradient(self, theta: np.ndarray, pulls: np.ndarray) -> np.ndarray:
         """The smallest subgradient of the objective, given each row's weighted loss gradient."""
-        smooth = backward(pulls, self.Z) + self.l2 * theta - offset
+        smooth = backward(pulls, self.Z) + self.l2 * theta + self.tilt
         if self.has_l1:
             smooth += np.where(theta == 0, -np.clip(smooth, -self.l1, self.l1), 0)
             smooth += self.l1 * np.sign(theta)
@@ -115,13 +118,11 @@ def minimise(
     precondition: Any,
     tolerance: float,
     iterations: int,
-    offset: Any = 0.0,
 ) -> np.ndarray:
     """The minimum under each of (problems, outputs or 1, rows) weights, all sought at once.
 
     Preconditioned conjugate gradients (Polak and Ribière), kept to one orthant at a time under an
-    L1 penalty. It stops once each gradient has shrunk by `tolerance`. `offset` is a gradient that
-    counts as zero: what is left at `start` under the full weights.
+    L1 penalty. It stops once each gradient has shrunk by `tolerance`.
     """
     theta = np.repeat(start[None], len(weights), axis=0)
     result, going = theta.copy(), np.arange(len(weights))
@@ -130,7 +131,7 @@ def minimise(
     direction, previous = np.zeros((2, *theta.shape), theta.dtype)
     before = np.zeros(len(theta), theta.dtype)
     for iteration in range(iterations):
-        gradient = problem.gradient(theta, bends.gradient, offset)
+        gradient = problem.gradient(theta, bends.gradient)
         newton = precondition(gradient).astype(theta.dtype, copy=False)
         size = _dot(gradient, newton)
         if iteration == 0:

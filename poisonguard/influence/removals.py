@@ -6,12 +6,15 @@ of removals takes one product per iteration. A few pilot rows show how far to it
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from poisonguard.influence.duals import Dual
+from poisonguard.influence.duals import FEW, Dual
 from poisonguard.influence.engine import Fit
-from poisonguard.influence.probing import FEWEST_PROBES, TOP_ROWS, sample, shown, top
+from poisonguard.influence.matrices import slices
+from poisonguard.influence.probing import FEWEST_PROBES, TOP_ROWS, blocks, sample, shown, top
+from poisonguard.influence.splitting import lengths
 
 # Shares of a row's change that may be left unsettled. How far scores then err varies by kernel.
 TOLERANCES = tuple(0.2 / 2**halvings for halvings in range(9))
@@ -20,8 +23,11 @@ SCORE_ERROR = 0.03  # Allowed on the pilot rows. It keeps the rank correlation a
 PILOT_TOLERANCE = 0.05  # Enough to tell the size of the changes.
 QUICK_CELLS = 2**16  # Support vectors times near rows, up to which the tightest takes no time.
 BLOCK_CELLS = 2**16  # ADMM's half a dozen arrays of this size stay in a core's cache.
-WIDER = 3  # So many times more rows take part in the highest rows' removals.
-WIDEST = 768  # Where more take part anyway, they absorb a removal before it reaches further.
+WIDEST = 2048  # Where more rows take part anyway, they absorb a removal before it reaches further.
+CROSSING = 8  # Of the far rows that a removal pushes across the margin, so many join in each round.
+MOST_ROUNDS = 6  # Two do, unless thousands of rows lie just beside the margin.
+TOO_FEW = 0.15  # A change in the highest rows' sizes. Ordinary rows reach less far, and err less.
+SINGLE_CANCELLING = 1e3  # A change in β over the move that it makes, up to which float32 will do.
 FEW_FREE = 32  # Rows on the margin. With fewer, a removal may leave none to fix the intercept.
 PILOT_ROWS = 32  # Removals solved first, to set the step sizes and the tolerance for the rest.
 
@@ -51,24 +57,49 @@ def removals(
     growth: np.ndarray,
     fit: Fit,
 ) -> list[Removals]:
-    """All the removals, then the highest again. Those move more rows, so more take part.
+    """All the removals, then the highest again, more closely and with more rows taking part.
 
+    If that changes them much, too few rows took part at first, and all are done again.
     `growth` is (support vectors, classes), or has no columns if the boxes never change.
     """
-    solver, every = _Solver(dual, near, support, codes, growth), np.arange(len(support))
-    tolerance = solver.tolerance() if len(support) * len(near) > QUICK_CELLS else TOLERANCES[-1]
-    changes = np.zeros((len(support), len(near) + 1), solver.splitting.dtype)
-    for block in shown(every, 1, fit, max(BLOCK_CELLS // (len(near) + 1), 256, len(near) // 8)):
-        changes[block] = solver.solve(block, tolerance)
-    found, highest = solver.found(every, changes), top(solver.sizes(every, changes), 2 * TOP_ROWS)
-    wider = dual.closest(min(WIDER * len(near), WIDEST))
-    if len(wider) > len(near) and len(highest):
-        solver = _Solver(dual, wider, support[highest], codes, growth[highest])
-        highest = np.arange(len(highest))
-    elif tolerance == TOLERANCES[-1]:
-        return [found]
-    closer = max(tolerance / CLOSER, TOLERANCES[-1])
-    return [found, solver.found(highest, solver.solve(highest, closer))]
+    every = np.arange(len(support))
+    for _ in range(MOST_ROUNDS):
+        solver = _Solver(dual, near, support, codes, growth)
+        quick = len(support) * len(near) <= QUICK_CELLS
+        tolerance = TOLERANCES[-1] if quick else solver.tolerance()
+        changes = np.zeros((len(support), len(near) + 1), solver.dtype)
+        step = max(BLOCK_CELLS // (len(near) + 1), 256, len(near) // 8)
+        for block in shown(every, 1, fit, step):
+            changes[block] = solver.solve(block, tolerance)
+        found, sizes = solver.found(every, changes), solver.sizes(every, changes)
+        own = np.concatenate(
+            [[], *(solver.own_sizes(b, changes[b]) for b in blocks(every, 1, 256))]
+        )
+        if not len(highest := np.union1d(top(sizes, 2 * TOP_ROWS), top(own, TOP_ROWS))):
+            return [found]
+        again, closer = _widened(solver, highest, max(tolerance / CLOSER, TOLERANCES[-1]))
+        if len(again.near) == len(near) or _alike(sizes[highest], closer, TOO_FEW):
+            break
+        near = again.near
+    return [found, again]
+
+
+def _widened(solver: "_Solver", block: np.ndarray, tolerance: float) -> tuple[Removals, np.ndarray]:
+    """These removals and their sizes, once the rows that they push across the margin take part."""
+    sizes = np.zeros(len(block))
+    for left in reversed(range(MOST_ROUNDS)):
+        changes = solver.solve(block, tolerance)
+        before, sizes = sizes, solver.sizes(block, changes)
+        if not left or len(solver.near) > WIDEST or _alike(before, sizes, SCORE_ERROR):
+            break
+        if not len(crossing := solver.crossing(block, changes)):
+            break
+        solver, block = solver.widened(crossing, block), np.arange(len(block))
+    return solver.found(block, changes), sizes
+
+
+def _alike(sizes: np.ndarray, truth: np.ndarray, error: float) -> bool:
+    return bool(np.abs(sizes - truth).sum() <= error * truth.sum())
 
 
 class _Solver:
@@ -86,10 +117,9 @@ class _Solver:
         self.far, self.places = dual.beta.copy(), np.full(len(dual.beta), -1)
         self.far[near], self.places[near] = 0, np.arange(len(near))
         self.groups = self.far * (codes == np.arange(growth.shape[1])[:, None])
-        self.X_near, self.codes = dual.X[near], codes[near]
+        self.X_near, self.codes = dual.X[near], codes
         self.group_force = dual.kernel.expand(self.groups, dual.X, self.X_near)
         self.probes = sample(dual.X, FEWEST_PROBES, 0)
-        self.group_moves = dual.kernel.expand(self.groups, dual.X, self.probes)
         self.pilot = np.linspace(0, len(support) - 1, min(PILOT_ROWS, len(support))).astype(int)
         self._tune()
 
@@ -102,24 +132,32 @@ class _Solver:
         change = self.solve(pilot, PILOT_TOLERANCE)
         moved = change[:, :-1] @ K + change[:, -1:] - self._force(pilot)[:, :-1]
         others = self.near != self.support[pilot, None]
-        sizes = _typical(moved[others]), _typical(change[:, :-1][others])
-        self.splitting = self.dual.splitting(self.near, K, *sizes)
+        length = lengths(K)
+        moves, changes = (_typical(a[others]) for a in (moved / length, change[:, :-1] * length))
+        single = len(K) > FEW and np.median(np.diag(K)) * changes < SINGLE_CANCELLING * moves
+        self.dtype: Any = np.float32 if single else np.float64
+        del self.splitting  # Before the next is made: it may take gigabytes.
+        self.splitting = self.dual.splitting(self.near, K, moves, changes)
 
     def tolerance(self) -> float:
         """The loosest that gives the pilot rows about the same sizes as a much closer one."""
         sizes = cache(lambda each: self.sizes(self.pilot, self.solve(self.pilot, each)))
         for tolerance in TOLERANCES[:-1]:
-            truth = sizes(tolerance / CLOSER)
-            if np.abs(sizes(tolerance) - truth).sum() <= SCORE_ERROR * truth.sum():
+            if _alike(sizes(tolerance), sizes(tolerance / CLOSER), SCORE_ERROR):
                 return tolerance
         return TOLERANCES[-1]
 
     def found(self, block: np.ndarray, changes: np.ndarray) -> Removals:
+        changes = changes.astype(self.dtype, copy=False)
         rows, parts = self.support[block], (changes[:, :-1], changes[:, -1])
         return Removals(self.near, rows, *parts, self.far[rows], self.groups, self.growth[block])
 
     def solve(self, block: np.ndarray, tolerance: float) -> np.ndarray:
-        size = 1 + self.growth[block][:, self.codes] if self.growth.size else np.ones((1, 1))
+        size = (
+            1 + self.growth[block][:, self.codes[self.near]]
+            if self.growth.size
+            else np.ones((1, 1))
+        )
         box, own = self.dual.box(self.near, size), self.places[self.support[block]]
         force = self._force(block)
         change = self.splitting.solve(force, box, own, tolerance)[0]
@@ -142,17 +180,41 @@ class _Solver:
         order, falls = np.argsort(kinks), np.hstack([high, -low])
         excess = high.sum(axis=1) - dual.beta[near].sum() - force[:, -1]
         left = excess[:, None] - np.take_along_axis(falls, order, 1).cumsum(axis=1)
-        ends = [(left > sign * 1e-7 * falls.max()).sum(axis=1) for sign in (1, -1)]
-        ends = np.take_along_axis(order, np.minimum(ends, order.shape[1] - 1).T, 1)
-        return np.take_along_axis(kinks, ends, 1).mean(axis=1)
+        ends = [(left > sign * 1e-7 * dual.high.max()).sum(axis=1) for sign in (1, -1)]
+        places = np.take_along_axis(order, np.minimum(ends, order.shape[1] - 1).T, 1)
+        return np.take_along_axis(kinks, places, 1).mean(axis=1)
 
     def sizes(self, block: np.ndarray, changes: np.ndarray) -> np.ndarray:
         """Each removal's mean shift on a few of the rows."""
+        return np.abs(self._moves(block, changes, self.probes)).mean(axis=1)
+
+    def own_sizes(self, block: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        """About how far each removal moves its own row. A sample misses a row that lies far out."""
+        rows, kernel = self.support[block], self.dual.kernel
+        X = self.dual.X[rows]
+        moved = np.vecdot(changes[:, :-1], kernel(X, self.X_near)) + changes[:, -1]
+        return np.abs(moved - self.far[rows] * np.diag(kernel(X, X)))
+
+    def crossing(self, block: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        """The far rows that each removal pushes furthest across the margin."""
+        dual, (lower, upper) = self.dual, self.dual.allowed
+        parts = slices(len(dual.beta), len(self.near))
+        moved = np.hstack([self._moves(block, changes, dual.X[part]) for part in parts])
+        overdue = np.maximum(lower - dual.residual + moved, dual.residual - moved - upper)
+        overdue[:, self.near] = overdue[np.arange(len(block)), self.support[block]] = 0
+        return np.unique(np.concatenate([top(each, CROSSING) for each in overdue]))
+
+    def widened(self, rows: np.ndarray, block: np.ndarray) -> "_Solver":
+        """For these removals alone, with more rows taking part."""
+        near = np.union1d(self.near, rows)
+        return _Solver(self.dual, near, self.support[block], self.codes, self.growth[block])
+
+    def _moves(self, block: np.ndarray, changes: np.ndarray, X: Any) -> np.ndarray:
         kernel, rows = self.dual.kernel, self.support[block]
-        moved = changes[:, :-1] @ kernel(self.X_near, self.probes).astype(changes.dtype)
-        moved += changes[:, -1:] + self.growth[block] @ self.group_moves
-        moved -= self.far[rows, None] * kernel(self.dual.X[rows], self.probes)
-        return np.abs(moved).mean(axis=1)
+        moved = changes[:, :-1] @ kernel(self.X_near, X).astype(changes.dtype) + changes[:, -1:]
+        moved += self.growth[block] @ kernel.expand(self.groups, self.dual.X, X)
+        moved -= self.far[rows, None] * kernel(self.dual.X[rows], X)
+        return moved
 
     def _force(self, block: np.ndarray) -> np.ndarray:
         """What the far rows' changes do to the near rows' residuals, and then to their Σβ."""

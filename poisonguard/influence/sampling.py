@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from poisonguard.containers import n_rows
-from poisonguard.influence.engine import Engine, Fit
+from poisonguard.containers import n_rows, take
+from poisonguard.influence.engine import Changes, Engine, Fit
 from poisonguard.influence.probing import (
     TOP_PROBES,
     TOP_ROWS,
     count_outputs,
     count_probes,
-    sample,
     shown,
     top,
+    weighted_sample,
 )
 
 AGREEMENT = 0.993  # The rank correlation with the true scores, below which more probes are taken.
 SVM_AGREEMENT = 0.98  # The same for a hinge, where all rows inside the margin score nearly alike.
 CHECKED_ROWS = 48  # They put the size of the errors within about a sixth.
 MOST_GROWTH = 16  # In the number of probes. Scores that need more are all but equal.
+BLOCK_CELLS = 2**20  # Changes in one block: enough rows to multiply a kernel at full speed.
 RANKED = 1000  # Scores on which the effect of an error on their order is tried.
 
 
@@ -74,19 +75,31 @@ def spaced(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def mean_shift(
-    engine: Engine, fit: Fit, X: Any, rows: np.ndarray | None = None, agreement: float = AGREEMENT
+    engine: Engine,
+    fit: Fit,
+    X: Any,
+    rows: np.ndarray | None = None,
+    agreement: float = AGREEMENT,
+    importance: np.ndarray | None = None,
 ) -> np.ndarray:
     """Each training row's mean shift over X. Rows outside `rows`, if given, score 0.
 
-    A large X is sampled, and the rows that score highest are then done again on far more of it.
+    A large X is sampled, by `importance` if that is given. The rows that score highest are then
+    done again on far more of it.
     """
     rows, outputs = np.arange(len(fit.data)) if rows is None else rows, count_outputs(fit)
-    changes_at = cache(lambda count: engine.changes(sample(X, count, fit.seed)))
+    if importance is None:  # All alike, and in a random order.
+        importance = 1 + 1e-9 * np.random.default_rng(fit.seed).random(n_rows(X))
+
+    @cache
+    def probed(count: int) -> tuple[Changes, np.ndarray]:
+        probes, weights = weighted_sample(importance, count)
+        return engine.changes(X if len(probes) == n_rows(X) else take(X, probes)), weights
 
     def score(rows: np.ndarray, count: int) -> np.ndarray:
-        scores = np.zeros(len(fit.data))
-        for block in shown(rows, min(count, n_rows(X)) * outputs, fit):
-            scores[block] = fit.distance(changes_at(count)(block)).mean(axis=1)
+        scores, (changes, weights) = np.zeros(len(fit.data)), probed(count)
+        for block in shown(rows, len(weights) * outputs, fit, BLOCK_CELLS):
+            scores[block] = fit.distance(changes(block)) @ weights
         return scores
 
     count = count_probes(len(rows) * outputs)

@@ -10,8 +10,6 @@ from scipy import linalg
 
 from poisonguard.influence.matrices import slices
 
-FEW = 256  # So few rows can all take part, and end in float64, at no cost to speak of.
-SINGLE_CONDITION = 1e5  # Trace of K times the inverse's diagonal, up to which float32 will do.
 ROUNDING = 1e-12  # Of its trace: how far below zero rounding can take an eigenvalue of K.
 RELAXATION = 1.7  # Boyd et al. advise 1.5 to 1.8.
 
@@ -31,18 +29,17 @@ class Splitting:
         # Within this range K + ρ is well conditioned, and K still counts.
         rho = np.clip(rho, np.trace(K) * 10 * ROUNDING, np.trace(K)) + (not np.trace(K))
         inverse = _inverse(K, rho)
-        single = len(K) > FEW and np.trace(K) * np.diag(inverse).mean() < SINGLE_CONDITION
-        self.dtype = np.float32 if single else np.float64
-        self.rho, self.beta = rho.astype(np.float32), beta.astype(self.dtype)
+        self.rho, self.beta = rho.astype(np.float32), beta
+        self.lengths = lengths(K).astype(np.float32)
         self.kinks = ((epsilon * np.array([[-1], [1]]) - residual) / rho).astype(np.float32)
         # The response of u and the intercept to a push on each row, and to a change in Σu.
-        self.response = np.zeros((len(K) + 1,) * 2, self.dtype)
+        self.response = np.zeros((len(K) + 1,) * 2)
         sums = np.append(inverse.sum(axis=0), -1) * intercept
         spread = sums / (sums[:-1].sum() or 1)
         for part in slices(*K.shape):
             self.response[:-1][part, :-1] = inverse[part] - np.outer(sums[:-1][part], spread[:-1])
         self.response[-1], self.response[:-1, -1] = spread, spread[:-1]
-        self.quick = self.response.astype(np.float32, copy=False)
+        self.quick = self.response.astype(np.float32)
 
     def solve(
         self, force: np.ndarray, box: np.ndarray, own: np.ndarray, tolerance: float
@@ -52,23 +49,20 @@ class Splitting:
         `force` is (problems, rows + 1), and ends in Σu. `box` is the bounds on u, shaped
         (2, problems or 1, rows). The row `own` of each problem is removed, unless that is −1.
         """
-        base, pushed = np.zeros(force.shape, self.dtype), force.any(axis=1)
-        base[pushed] = force[pushed].astype(self.dtype) @ self.response
-        change, pushes, boxed = self._iterate(base, box.astype(np.float32), own, tolerance)
-        if (
-            self.dtype is np.float64
-        ):  # Rounding in u is magnified by K, so take the last step again.
-            change = self._step(self.response, pushes, base, own)
-        return change, boxed
+        base, pushed = np.zeros(force.shape), force.any(axis=1)
+        base[pushed] = force[pushed] @ self.response
+        pushes, boxed = self._iterate(base, box.astype(np.float32), own, tolerance)
+        # K magnifies any rounding in u, so the last step is taken again in float64.
+        return self._step(self.response, pushes, base, own), boxed
 
     def _iterate(
         self, base: np.ndarray, box: np.ndarray, own: np.ndarray, tolerance: float
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         base, beta = base.astype(np.float32), self.beta.astype(np.float32)
         change, going = self._step(self.quick, None, base, own), np.arange(len(base))
         state = change[:, :-1].copy()
         pushes = np.zeros_like(state)
-        found = np.empty_like(change), np.empty_like(state), np.empty_like(state)
+        found = np.empty_like(state), np.empty_like(state)
         for iteration in range(int(30 / tolerance**0.5)):
             boxed = _clip(state - _clip(state + beta, *self.kinks), *box)
             if iteration:
@@ -77,8 +71,9 @@ class Splitting:
             unsettled = change[:, :-1] - boxed
             state += RELAXATION * (iteration > 0) * unsettled
             if iteration < 4 or iteration % 4 == 0:
-                found[0][going], found[1][going], found[2][going] = change, pushes, boxed
-                left = np.vecdot(unsettled, unsettled) > tolerance**2 * np.vecdot(boxed, boxed)
+                found[0][going], found[1][going] = pushes, boxed
+                rest, whole = (np.square(each) @ self.lengths**2 for each in (unsettled, boxed))
+                left = rest > tolerance**2 * whole
                 going, base, state, own = (a[left] for a in (going, base, state, own))
                 box = box[:, left] if box.shape[1] > 1 else box
                 if not len(going):
@@ -95,6 +90,13 @@ class Splitting:
             push = (change[problems, rows] + self.beta[rows]) / response[rows, rows]
             change[problems] -= push[:, None] * response[rows]
         return change
+
+
+def lengths(K: np.ndarray) -> np.ndarray:
+    """Each row's length in the kernel's space, against the typical. A long row's β weighs more."""
+    squares = np.diag(K)
+    typical = np.median(squares[squares > 0]) if (squares > 0).any() else 1.0
+    return np.sqrt(np.maximum(squares / typical, 0.01))
 
 
 def convex(K: np.ndarray) -> bool:

@@ -26,6 +26,7 @@ from poisonguard.influence.sampling import SVM_AGREEMENT, mean_shift
 from poisonguard.influence.weighting import Weighting, by_class, summed
 
 NEAR_MARGIN = 0.01  # Of the targets' spread: liblinear leaves its margin vectors nearer than this.
+TURNING = 0.005  # Share of the points that lie within a typical removal of a tied vote.
 TALL = 100  # Rows for each column, above which a default fit leaves many on the wrong side.
 
 
@@ -98,11 +99,15 @@ class SupportVectors:
 
     def scores(self, X: Any) -> np.ndarray:
         support = np.flatnonzero((self.slots >= 0).any(axis=0))
-        return mean_shift(self, self.fit, X, support, agreement=SVM_AGREEMENT)
+        importance = None
+        if self.votes:  # Most of a score comes from the few points at which a vote turns.
+            nearest = np.abs(self._values(self._numbers(X))).min(axis=0)
+            turning = np.quantile(nearest, TURNING) + np.finfo(np.float32).eps
+            importance = (turning / (turning + nearest)) ** 2 + TURNING / 4
+        return mean_shift(self, self.fit, X, support, SVM_AGREEMENT, importance)
 
     def changes(self, X: Any) -> Changes:
-        X = numeric(X).astype(float, copy=False)
-        X = sparse.csr_array(X) if sparse.issparse(self.X) else dense(X)
+        X = self._numbers(X)
         moves = self._moves(X)
         if self.votes:
             return self._through_votes(X, moves)
@@ -140,14 +145,22 @@ class SupportVectors:
 
         return moves
 
+    def _numbers(self, X: Any) -> Any:
+        X = numeric(X).astype(float, copy=False)
+        return sparse.csr_array(X) if sparse.issparse(self.X) else dense(X)
+
+    def _values(self, X: Any) -> np.ndarray:
+        """(machines, X): the decision value for each pair of classes."""
+        betas = np.zeros((len(self.machines), self.X.shape[0]))
+        for index, machine in enumerate(self.machines):
+            betas[index, machine.rows] = machine.dual.beta
+        return self.kernel.expand(betas, self.X, X) + self.fit.model.intercept_[:, None]
+
     def _through_votes(self, X: Any, moves: Any) -> Changes:
         """SVC's value for a class is its votes, plus its summed confidence squeezed into ±⅓."""
         pairs = np.array(list(combinations(range(len(self.fit.model.classes_)), 2)))
         signs = np.diff(np.eye(pairs.max() + 1)[pairs[:, ::-1]], axis=1)[:, 0].T
-        betas = np.zeros((len(self.machines), self.X.shape[0]))
-        for index, machine in enumerate(self.machines):
-            betas[index, machine.rows] = machine.dual.beta
-        values = self.kernel.expand(betas, self.X, X) + self.fit.model.intercept_[:, None]
+        values = self._values(X)
         confidence = signs @ values
 
         def changes(rows: np.ndarray) -> np.ndarray:

@@ -41,13 +41,15 @@ def test_each_scale_is_that_of_a_scaler_fitted_without_the_row(scaler):
     ratios = (ratios / scaler.scale_) ** (-1 if isinstance(scaler, pre.MinMaxScaler) else 1)
     ratios[5, 2] = 1  # A column that is left constant is not scaled.
     assert {0, 1, 3} <= set(found.columns)
-    np.testing.assert_allclose(found.of(np.arange(23)), ratios[:, found.columns])
+    np.testing.assert_allclose(found.scales(np.arange(23)), ratios[:, found.columns])
 
 
+@pytest.mark.parametrize("solver", ["newton-cholesky", "liblinear"])
 @pytest.mark.parametrize("scaler", SCALERS, ids=repr)
-def test_logistic_on_rows_that_are_mostly_fitted_very_well(scaler):
+def test_logistic_on_rows_that_are_mostly_fitted_very_well(scaler, solver):
     X, y = load_breast_cancer(return_X_y=True)
-    estimator, rows = make_pipeline(scaler, lm.LogisticRegression(**NEWTON)), np.arange(0, 569, 9)
+    model, rows = lm.LogisticRegression(solver=solver, tol=1e-10), np.arange(0, 569, 9)
+    estimator = make_pipeline(scaler, model)
     influence = analysed(estimator, X, y)
     assert "scales refitted" in influence.engine
     assert_faithful(influence.scores()[rows], brute_force.scores(estimator, X, y, rows=rows))
