@@ -14,6 +14,23 @@ from scipy.special import expit
 from poisonguard.influence import losses
 
 Array = Any  # A numpy array, or a tensor on the network's device.
+KINK_BAND = 0.03  # Of a unit's typical input. Against retraining, 0.003 to 0.1 do about as well.
+
+
+@dataclass(frozen=True)
+class Kinks:
+    """A layer's ReLUs, each rounded over a narrow band so that its kink has a curvature."""
+
+    outputs: Array  # (rows, raw outputs, units): the derivatives in each unit's own output.
+    roots: Array  # (rows, units) of the curvature. Their signs are as good as random.
+
+    @classmethod
+    def of(cls, xp: Any, outputs: Array, inputs: Array, weights: Array, summed: Array) -> "Kinks":
+        """`summed` is what the ReLUs are given."""
+        band = KINK_BAND * ((inputs**2).mean(1)[:, None] * (weights**2).sum(1)) ** 0.5
+        depth = (abs(summed) / (band + 1e-20)).clip(max=30)
+        roots = xp.exp(-depth / 2) / (2 * band + 1e-20) ** 0.5
+        return cls(outputs, roots * xp.sign(xp.sin(100 * depth)) * (depth < 30))
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,7 @@ class Block:
 
     outputs: Array  # (rows, raw outputs, units)
     inputs: Array | None = None  # (rows, inputs), or None where `outputs` is the whole derivative.
+    kinks: Kinks | None = None  # For a dense layer with a ReLU, and for its bias.
 
     def total(self, per_unit: Array, power: int = 1) -> Array:
         """(units, inputs): the sum over rows of `per_unit` times a power of the inputs."""
@@ -57,8 +75,8 @@ class Network(Protocol):
     def raw(self, X: Any) -> np.ndarray:
         """(rows, raw outputs): logits, or a regression's predictions before any link."""
 
-    def jacobian(self, X: Any) -> list[Block]:
-        """One block for each layout."""
+    def jacobian(self, X: Any, kinks: bool = False) -> list[Block]:
+        """One block for each layout, with its `kinks` if they are asked for."""
 
     def bend(self, X: Any, gradient: np.ndarray) -> np.ndarray:
         """The Hessian in the weights of Σ gradient · raw(X), which Gauss-Newton leaves out."""

@@ -26,7 +26,7 @@ WIDEST_AXIS = 2048  # A wider one keeps its own coordinates: its eigenvectors wo
 JACOBIAN_CELLS = 2**22
 # Training that stopped early had no time to act where curvature is low, and the gradient that is
 # left tells how early. This multiple of it, as damping, agreed best with further training.
-DAMPING_PER_GRADIENT = 6.0
+DAMPING_PER_GRADIENT = 3.0
 LEAST_DAMPING = 1e-6  # Of the largest curvature, below which float32 sums are rounding.
 AT_MINIMUM = 0.1  # The gradient left, against that of the weight decay, in a converged fit.
 
@@ -99,7 +99,7 @@ def invert(network: Network, fit: Fit, loss: Derivatives, weights: np.ndarray) -
     gradients: list[Any] = [0] * len(network.layouts)
     diagonals, gram = list(gradients), 0
     for rows in shown(np.arange(len(weights)), row_width(network, loss), fit, JACOBIAN_CELLS):
-        jacobian = network.jacobian(take(fit.data.X, rows))
+        jacobian = network.jacobian(take(fit.data.X, rows), kinks=True)
         slopes = network.put((loss.gradient[:, rows] * weights[rows]).T)[:, None]
         rooted = directions.turn(_rooted(network, jacobian, loss.at(rows), weights[rows]))
         for i, (plain, root) in enumerate(zip(jacobian, rooted, strict=True)):
@@ -204,13 +204,25 @@ def _largest(diagonals: list[np.ndarray], count: int) -> list[tuple[np.ndarray, 
 def _rooted(
     network: Network, jacobian: list[Block], loss: Derivatives, weights: np.ndarray
 ) -> list[Block]:
-    """The Jacobian times a square root of the loss's curvature, so that its Gram matrix is GN's."""
+    """The Jacobian times a square root of the loss's curvature, so that its Gram matrix is GN's.
+
+    A ReLU's kink bends the loss too, where turning the unit on would make the row's loss worse.
+    Training leaves many rows right on such kinks. They count as one more output.
+    """
     root = np.sqrt(loss.diagonal * weights).T[..., None]
     if loss.outer is None:
-        return [Block(network.put(root) * b.outputs, b.inputs) for b in jacobian]
-    # A softmax's curvature is the covariance of the classes under its own probabilities.
-    root = network.put(root * (np.eye(len(loss.outer)) - loss.outer.T[:, None]))
-    return [Block(root @ b.outputs, b.inputs) for b in jacobian]
+        rooted = [network.put(root) * b.outputs for b in jacobian]
+    else:  # A softmax's curvature is the covariance of the classes under its own probabilities.
+        root = network.put(root * (np.eye(len(loss.outer)) - loss.outer.T[:, None]))
+        rooted = [root @ b.outputs for b in jacobian]
+    if any(b.kinks for b in jacobian):
+        slopes = network.put((loss.gradient * weights).T)[:, None]
+        for i, kinks in enumerate(b.kinks for b in jacobian):
+            more = 0 * rooted[i][:, :1]
+            if kinks:
+                more = (slopes @ kinks.outputs).clip(min=0) ** 0.5 * kinks.roots[:, None]
+            rooted[i] = network.xp.concat([rooted[i], more], axis=1)
+    return [Block(each, b.inputs) for each, b in zip(rooted, jacobian, strict=True)]
 
 
 def _diagonal(rooted: Block) -> Array:

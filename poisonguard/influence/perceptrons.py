@@ -1,6 +1,7 @@
 """scikit-learn's MLPClassifier and MLPRegressor."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from poisonguard.influence.network import (
     REGRESSION,
     Block,
     Head,
+    Kinks,
     Layout,
 )
 from poisonguard.influence.networks import network_engine
@@ -59,6 +61,7 @@ class Perceptron:
 
     def __init__(self, model: Any) -> None:
         self._activation, self._slope = ACTIVATIONS[model.activation]
+        self._rectified = model.activation == "relu"
         self.layouts = [
             Layout(np.array(values, float).reshape(len(bias), -1), (1, len(bias)), values is bias)
             for matrix, bias in zip(model.coefs_, model.intercepts_, strict=True)
@@ -73,12 +76,18 @@ class Perceptron:
             [self._forward(_numbers(take(X, p), float), self._exact)[-1] for p in parts]
         )
 
-    def jacobian(self, X: Any) -> list[Block]:
+    def jacobian(self, X: Any, kinks: bool = False) -> list[Block]:
         X = _numbers(X, np.float32)
         layers = self._forward(X.toarray() if sparse.issparse(X) else X, self._quick)
         rows, outputs = layers[-1].shape
         each_output = np.tile(np.eye(outputs, dtype=np.float32), (rows, 1, 1))
-        return self._backward(layers, self._quick, each_output)
+        jacobian = self._backward(layers, self._quick, each_output)
+        for i in range(0, len(jacobian) - 2, 2) if kinks and self._rectified else ():
+            (matrix, bias, onward), inputs = self._quick[i : i + 3], layers[i // 2]
+            outputs, summed = jacobian[i + 2].outputs @ onward, inputs @ matrix.T + bias.T
+            found = Kinks.of(np, outputs, inputs, matrix, summed)
+            jacobian[i : i + 2] = (replace(block, kinks=found) for block in jacobian[i : i + 2])
+        return jacobian
 
     def bend(self, X: Any, gradient: np.ndarray) -> np.ndarray:
         X, flat = _numbers(X, float), np.concatenate([each.ravel() for each in self._exact])

@@ -5,7 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
 
 from poisonguard.containers import n_rows, take
-from poisonguard.influence.network import Block, Layout
+from poisonguard.influence.network import Block, Kinks, Layout
 from poisonguard.influence.probing import blocks
 
 # Weights are followed from the last backwards, and those past either limit are held fixed.
@@ -45,7 +47,7 @@ class TorchNetwork:
         named = dict(self._module.named_parameters())
         trained = {name: each for name, each in named.items() if each.requires_grad} or named
         self._module.requires_grad_(False)
-        self._dense = self._dense_layers()
+        self._dense, self._rectified = self._dense_layers()
         self._weights = self._followed(trained)
         self.layouts = [self._layout(name, each) for name, each in self._weights.items()]
 
@@ -53,7 +55,7 @@ class TorchNetwork:
         parts = blocks(np.arange(n_rows(X)), self._row.numel(), BATCH_CELLS)
         return np.vstack([self.get(self._forward({}, self._tensor(take(X, p)))) for p in parts])
 
-    def jacobian(self, X: Any) -> list[Block]:
+    def jacobian(self, X: Any, kinks: bool = False) -> list[Block]:
         """For a dense layer, the derivative in a zero that is added to its output."""
         dense = {name: layer for name, layer in self._dense.items() if name in self._weights}
         plain = {name: each for name, each in self._weights.items() if name not in dense}
@@ -79,10 +81,17 @@ class TorchNetwork:
                 slopes, inputs = vmap(one_row)(rows)
             except RuntimeError:  # The module branches on its data, or a layer cannot be batched.
                 slopes, inputs = map(_stacked, zip(*map(one_row, rows), strict=True))
-        return [
-            Block(slopes[name].reshape(*slopes[name].shape[:2], -1), inputs.get(name))
+        found = {
+            name: Block(slopes[name].reshape(*slopes[name].shape[:2], -1), inputs.get(name))
             for name in self._weights
-        ]
+        }
+        for name, onward in self._rectified.items() if kinks else ():
+            if name in found and onward in found:
+                layer, outputs = dense[name], found[onward].outputs @ dense[onward].weight
+                near = Kinks.of(torch, outputs, inputs[name], layer.weight, layer(inputs[name]))
+                for each in {name, name.removesuffix("weight") + "bias"} & set(found):
+                    found[each] = replace(found[each], kinks=near)
+        return list(found.values())
 
     def bend(self, X: Any, gradient: np.ndarray) -> np.ndarray:
         shapes = {name: each.shape for name, each in self._weights.items()}
@@ -133,23 +142,32 @@ class TorchNetwork:
         keeps_type = self._takes_integers and not X.is_floating_point()
         return X.detach().to(self._device, X.dtype if keeps_type else self._dtype)
 
-    def _dense_layers(self) -> dict[str, nn.Linear]:
-        """The layers, by their weight's name, whose weights meet each row once, as a vector."""
+    def _dense_layers(self) -> tuple[dict[str, nn.Linear], dict[str, str]]:
+        """The layers, by their weight's name, whose weights meet each row once, as a vector.
+
+        Also, for each of them that feeds another through a ReLU, that other's name.
+        """
         named = self._module.named_modules()
         layers = {f"{n}.weight".lstrip("."): each for n, each in named if type(each) is nn.Linear}
         calls = defaultdict(list)
         hooks = [
-            each.register_forward_hook(lambda layer, _, out: calls[layer].append(out.shape[:-1]))
+            each.register_forward_hook(lambda at, got, out: calls[at].append((*got, out.clone())))
             for each in layers.values()
         ]
         self._outputs = self._forward({}, self._row).shape[1]
         for hook in hooks:
             hook.remove()
         uses = Counter(id(p) for _, p in self._module.named_parameters(remove_duplicate=False))
-        return {
+        dense = {
             name: each
             for name, each in layers.items()
-            if calls[each] == [(1,)] and uses[id(each.weight)] == 1
+            if [out.shape[:-1] for *_, out in calls[each]] == [(1,)] and uses[id(each.weight)] == 1
+        }
+        seen = {name: calls[each][0] for name, each in dense.items()}
+        return dense, {
+            name: onward
+            for (name, (*_, out)), (onward, (got, *_)) in permutations(seen.items(), 2)
+            if (out < 0).any() and torch.equal(out.relu(), got)
         }
 
     def _followed(self, trained: dict[str, nn.Parameter]) -> Tensors:
