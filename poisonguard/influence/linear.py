@@ -30,6 +30,7 @@ from poisonguard.influence.sampling import Check
 RESCALED = ", scales refitted"
 SOLVE_CELLS = 2**18  # Rows solved in full, times all raw scores: about 20 ms.
 LONG_STEP = 0.25  # Below this move in its own raw score, a row's Newton step errs by about 1%.
+KINKED = 10  # A squared hinge errs at so much shorter steps, as other rows cross the margin.
 BATCH_CELLS = 2**22  # Numbers in the largest array of a batch of solves.
 
 
@@ -119,20 +120,36 @@ class Newton:
             drift.add(totals, rows, effect)
         return totals
 
+    def solved_with(self, rows: np.ndarray) -> Solved:
+        """`solved`, and those of these rows whose steps are long."""
+        if self.newton_suffices:
+            return self.solved
+        more = self.solve(np.setdiff1d(rows[self._steps[0][rows]], self.solved.rows))
+        both = np.r_[self.solved.rows, more.rows]
+        order = np.argsort(both)
+        return Solved(both[order], np.concatenate([self.solved.steps, more.steps])[order])
+
+    @cached_property
+    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each row's Newton step is too long to trust, and its size by the curvature."""
+        own, y = self.curvature.own_moves(), self.problem.objective.y
+        length = np.abs(own).max(axis=0)
+        if self.problem.objective.loss is losses.squared_hinge:
+            length *= KINKED
+        elif self.link in (losses.IDENTITY, losses.FIRST):  # Raw scores are in the answers' units.
+            residuals = y - self.link.predict(forward(self.theta, self.problem.Z))
+            length /= max(np.median(np.abs(residuals)), np.finfo(np.float32).tiny)
+        size = np.abs((own * self.curvature.bends.gradient).sum(axis=0))
+        return (length > LONG_STEP) | (not self.curvature.exact), size
+
     def _doubtful(self) -> np.ndarray:
         """The rows to solve in full, in order: as many as are cheap, and those with long steps."""
-        objective, drifts = self.problem.objective, self.drifts
+        drifts = self.drifts
         most = SOLVE_CELLS // (len(self.theta) * max(self.problem.Z.shape))
         if most >= len(self.fit.data):
             pulling = self.curvature.bends.gradient.any(axis=0)
             return np.flatnonzero(np.any([pulling, *(each.matters for each in drifts)], axis=0))
-        own, bends = self.curvature.own_moves(), self.curvature.bends
-        length = np.abs(own).max(axis=0)
-        if self.link in (losses.IDENTITY, losses.FIRST):  # Raw scores are in the answers' units.
-            residuals = objective.y - self.link.predict(forward(self.theta, self.problem.Z))
-            length /= max(np.median(np.abs(residuals)), np.finfo(np.float32).tiny)
-        size = np.abs((own * bends.gradient).sum(axis=0))
-        doubtful = (length > LONG_STEP) | (not self.curvature.exact)
+        doubtful, size = self._steps
         chosen = [top(size, most if most >= TOP_ROWS else 0), top(size * doubtful, TOP_ROWS)]
         chosen += [top(each.excess, max(most, TOP_ROWS)) for each in drifts]
         return np.unique(np.concatenate(chosen))

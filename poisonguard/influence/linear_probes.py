@@ -13,7 +13,6 @@ from poisonguard.influence.matrices import backward, column_squares, forward, ov
 from poisonguard.influence.probing import (
     TOP_PROBES,
     blocks,
-    count_probes,
     shown,
     weighted_sample,
 )
@@ -25,6 +24,11 @@ if TYPE_CHECKING:
 
 FULL_CELLS = 2**21  # Changes worked out through the link itself, not its slope: about 30 ms.
 PLAIN_PROBES = 256  # The fewest for a plain mean of one output, which is then within 5%.
+CORRECTED_PROBES = 64  # With the sum of squares known, so few do better than that.
+PAIRS = 2**23  # Changes that are worked out in any case, as they take no time to speak of.
+TRIED = 256  # Rows on which a number of probes is tried first.
+RATIO_NOISE = 0.9  # Two standard errors of a corrected score, times the root of the probes' number.
+DRAWN = 0.6  # The share of that noise which is taken off.
 MOST_PRODUCTS = 2**36  # Sparse multiplications for further probes, where scores are nearly equal.
 HELD_CELLS = 2**26  # Numbers that one batch of probes holds, solved against the curvature.
 # Beyond this range of ratios, the sample has met or missed a few far rows, which weigh much more in
@@ -67,43 +71,64 @@ class Probes:
     def all_rows(self) -> tuple[np.ndarray, int]:
         """Each row's score by its Newton step, and how many probes that took."""
         curvature, outputs = self.engine.curvature, len(self.engine.theta)
-        count = count_probes(len(self.rows) * outputs)
-        if outputs == 1 and not (self.own and curvature.knows_squares):
-            count = max(count, PLAIN_PROBES)
-        estimates = self.sampled(count, curvature)
+        corrected = self.own and curvature.knows_squares
+        fewest = CORRECTED_PROBES if corrected else PLAIN_PROBES // min(outputs, 2)
+        count = max(fewest, PAIRS // (len(self.rows) * outputs))
         if count >= self.Z.shape[0]:
-            return estimates[0], count
-        rows = spaced(estimates[0], CHECKED_ROWS)
+            return self.sampled(count, curvature)[0], count
+        # Where preparing the probes is most of the work, all rows may as well be tried.
+        pulls = np.abs(curvature.bends.gradient).max(axis=0)
+        tried = self.sampled(count, curvature, spaced(pulls, TRIED) if corrected else None)
+        rows = spaced(tried[0], CHECKED_ROWS)
         check = Check(rows, self.by_row(rows))
-        scores = min(estimates, key=check.error)
-        if (more := min(int(count * check.growth(scores)), self.most)) <= count:
-            return scores, count
-        return min(self.sampled(more, curvature), key=check.error), more
+        best = min(tried, key=check.error)
+        more = max(count, min(int(count * check.growth(best)), self.most))
+        if corrected or more > count:
+            best = min(self.sampled(more, curvature), key=check.error)
+        return best, more
 
-    def sampled(self, count: int, curvature: Curvature) -> list[np.ndarray]:
-        """Every row's score from one sample, through the link's slope, in one way or two."""
+    def sampled(
+        self, count: int, curvature: Curvature, rows: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """Scores from one sample, in up to three ways. Rows outside `rows`, if given, may get 0."""
         probes, weights = weighted_sample(self.importance, count, self.order)
         Z = self.Z[probes].astype(np.float32)
         if sparse.issparse(Z) and not curvature.exact:
             return [self._by_signed_mean(probes, Z, weights, curvature)]
         if self.own and curvature.knows_squares and count < len(self.rows):
-            return self._by_squares(probes, Z, weights)
+            return self._by_squares(self.rows if rows is None else rows, probes, Z, weights)
         return [linearised(self.engine, curvature, self.rows, Z, weights)]
 
-    def _by_squares(self, probes: np.ndarray, Z: Any, weights: np.ndarray) -> list[np.ndarray]:
+    def _by_squares(
+        self, wanted: np.ndarray, probes: np.ndarray, Z: Any, weights: np.ndarray
+    ) -> list[np.ndarray]:
         """The plain mean, and the same corrected by how far the probes miss the sum of squares.
 
-        That takes about a seventh of the probes for the same error.
+        That takes about a seventh of the probes for the same error. Where the ratio of the score to
+        the root of that sum is much the same in all rows, a third way draws it towards the typical.
         """
         engine, curvature = self.engine, self.engine.curvature
         bends = curvature.bends.at(probes).weighted(weights * len(self.rows))
         moves, drift = curvature.moves_and_squares(Z), engine.drift_at(Z)
-        shifts, (scores, ratios) = _shifts(engine, Z, weights), np.empty((2, len(self.rows)))
-        for rows in shown(self.rows, min(bends.gradient.size, 4096), engine.fit):
-            moved, squares = moves(rows)
-            ratios[rows] = squares * over(bends.summed_along(moved).astype(float))
-            scores[rows] = shifts(drift(rows, moved))
-        return [scores, scores * np.sqrt(np.where(ratios > 0, ratios, 1).clip(*TRUSTED))]
+        shifts = _shifts(engine, Z, weights)
+        plain, squares, seen = np.zeros((3, len(self.rows)))
+        for rows in shown(wanted, min(bends.gradient.size, 4096), engine.fit):
+            moved, squares[rows] = moves(rows)
+            seen[rows] = bends.summed_along(moved)
+            plain[rows] = shifts(drift(rows, moved))
+        known = (plain > 0) & (squares > 0) & (seen > 0)
+        if not known.any():
+            return [plain]
+        corrected, drawn = plain.copy(), plain.copy()
+        corrected[known] *= np.sqrt((squares[known] / seen[known]).clip(*TRUSTED))
+        ratios, noise = (
+            corrected[known] / np.sqrt(squares[known]),
+            RATIO_NOISE / len(weights) ** 0.5,
+        )
+        drawn[known] = (
+            corrected[known] * (np.median(ratios) / ratios).clip(1 - noise, 1 + noise) ** DRAWN
+        )
+        return [plain, corrected, drawn]
 
     def _by_signed_mean(
         self, probes: np.ndarray, Z: Any, weights: np.ndarray, curvature: Curvature

@@ -33,8 +33,9 @@ def linear_scores(engine: "Newton", Z: Any) -> np.ndarray:
     scores, count = probes.all_rows()
     if not engine.curvature.exact:
         return _corrected(probes, scores, count)
-    rows = np.union1d(top(scores, max(TOP_ROWS, FULL_CELLS // 4 // size)), engine.solved.rows)
-    scores[rows] = probes.closely(rows, engine.changes_at(probes.many))
+    solved = engine.solved_with(top(scores, TOP_ROWS))
+    rows = np.union1d(top(scores, max(TOP_ROWS, FULL_CELLS // 4 // size)), solved.rows)
+    scores[rows] = probes.closely(rows, engine.changes_at(probes.many, solved))
     return scores
 
 

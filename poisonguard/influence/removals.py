@@ -9,9 +9,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from poisonguard.influence.duals import FEW, Dual
 from poisonguard.influence.engine import Fit
+from poisonguard.influence.intercepts import intercept_changes
 from poisonguard.influence.matrices import slices
 from poisonguard.influence.probing import FEWEST_PROBES, TOP_ROWS, blocks, sample, shown, top
 from poisonguard.influence.splitting import lengths
@@ -19,7 +21,8 @@ from poisonguard.influence.splitting import lengths
 # Shares of a row's change that may be left unsettled. How far scores then err varies by kernel.
 TOLERANCES = tuple(0.2 / 2**halvings for halvings in range(9))
 CLOSER = 8  # The pilot rows and the highest rows are solved so many times more closely.
-SCORE_ERROR = 0.03  # Allowed on the pilot rows. It keeps the rank correlation above 0.98.
+OF_SPREAD = 0.1  # The error allowed on the pilot rows. It keeps the rank correlation above 0.98.
+SCORE_ERRORS = (0.005, 0.03)  # The least and the most that this may be, of the mean score.
 PILOT_TOLERANCE = 0.05  # Enough to tell the size of the changes.
 QUICK_CELLS = 2**16  # Support vectors times near rows, up to which the tightest takes no time.
 BLOCK_CELLS = 2**16  # ADMM's half a dozen arrays of this size stay in a core's cache.
@@ -90,7 +93,7 @@ def _widened(solver: "_Solver", block: np.ndarray, tolerance: float) -> tuple[Re
     for left in reversed(range(MOST_ROUNDS)):
         changes = solver.solve(block, tolerance)
         before, sizes = sizes, solver.sizes(block, changes)
-        if not left or len(solver.near) > WIDEST or _alike(before, sizes, SCORE_ERROR):
+        if not left or len(solver.near) > WIDEST or _alike(before, sizes, SCORE_ERRORS[1]):
             break
         if not len(crossing := solver.crossing(block, changes)):
             break
@@ -143,7 +146,9 @@ class _Solver:
         """The loosest that gives the pilot rows about the same sizes as a much closer one."""
         sizes = cache(lambda each: self.sizes(self.pilot, self.solve(self.pilot, each)))
         for tolerance in TOLERANCES[:-1]:
-            if _alike(sizes(tolerance), sizes(tolerance / CLOSER), SCORE_ERROR):
+            truth = sizes(tolerance / CLOSER)
+            spread = stats.iqr(truth, scale="normal") / (truth.mean() or 1)
+            if _alike(sizes(tolerance), truth, np.clip(OF_SPREAD * spread, *SCORE_ERRORS)):
                 return tolerance
         return TOLERANCES[-1]
 
@@ -162,27 +167,9 @@ class _Solver:
         force = self._force(block)
         change = self.splitting.solve(force, box, own, tolerance)[0]
         if self.K is not None:
-            change[:, -1] = self._intercepts(change[:, :-1], force, box, own)
+            pushed = force[:, :-1] - change[:, :-1] @ self.K
+            change[:, -1] = intercept_changes(self.dual, self.near, pushed, force[:, -1], box, own)
         return change
-
-    def _intercepts(
-        self, change: np.ndarray, force: np.ndarray, box: np.ndarray, own: np.ndarray
-    ) -> np.ndarray:
-        """The best change of the intercept, given those of β.
-
-        With no row on the margin, a whole range is best, and libsvm takes its middle. As the
-        intercept rises past a row's residual, that row's β falls, until they sum to zero.
-        """
-        dual, near = self.dual, self.near
-        residual = dual.residual[near] + force[:, :-1] - change @ self.K
-        low, high = (box + dual.beta[near]) * (np.arange(len(near)) != own[:, None])
-        kinks = np.hstack([residual - dual.epsilon, residual + dual.epsilon])
-        order, falls = np.argsort(kinks), np.hstack([high, -low])
-        excess = high.sum(axis=1) - dual.beta[near].sum() - force[:, -1]
-        left = excess[:, None] - np.take_along_axis(falls, order, 1).cumsum(axis=1)
-        ends = [(left > sign * 1e-7 * dual.high.max()).sum(axis=1) for sign in (1, -1)]
-        places = np.take_along_axis(order, np.minimum(ends, order.shape[1] - 1).T, 1)
-        return np.take_along_axis(kinks, places, 1).mean(axis=1)
 
     def sizes(self, block: np.ndarray, changes: np.ndarray) -> np.ndarray:
         """Each removal's mean shift on a few of the rows."""

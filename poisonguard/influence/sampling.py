@@ -52,7 +52,7 @@ class Check:
         logs = np.unique(np.log(scores[spaced(scores, RANKED)]))
         if len(logs) < TOP_ROWS:
             return 1.0
-        noisy = logs + self.error(scores) * np.random.default_rng(0).standard_normal(len(logs))
+        noisy = logs + np.random.default_rng(0).choice(self._errors(scores), len(logs))
         lost = 1 - np.corrcoef(np.arange(len(logs)), noisy.argsort())[0, 1]
         excess = lost / (1 - self.agreement)
         return min(2 * excess, MOST_GROWTH) if excess > 1 else 1.0
