@@ -83,8 +83,15 @@ def rescaling(fit: Fit, curvature: Curvature) -> Rescaling | None:
         gradients[count + np.arange(count), :, columns] = (ridge + lasso)[:, -1]
         gradients[count:, :, -1] = theta[:, columns].T * problem.l2[:, -1]
 
+    steps = -curvature.solve(gradients)
+    # The share of each column's curvature that is its penalty. A stretch changes that part too.
+    own, coefficients = steps[np.arange(count), :, columns], theta[:, columns].T
+    penalised = -np.vecdot(own, coefficients) * over(np.vecdot(coefficients, coefficients))
+    penalised = penalised.clip(0, 1) * (not problem.has_l1)
+
     def loads(rows: Any) -> np.ndarray:
         squares = stretches.scales(rows) ** 2 - 1
+        squares /= 1 + penalised * squares
         return np.hstack([squares, stretches.centres(rows)]) if shifts else squares
 
     def problem_without(problem: Problem, rows: np.ndarray) -> Problem:
@@ -93,7 +100,7 @@ def rescaling(fit: Fit, curvature: Curvature) -> Rescaling | None:
         return problem.scaled(scales, np.tensordot(loads(rows)[:, count:], gradients[count:], 1))
 
     matters, excess = _judged(curvature, loads, np.square(gradients).sum(axis=(1, 2)))
-    return Rescaling(loads, -curvature.solve(gradients), matters, excess, problem_without)
+    return Rescaling(loads, steps, matters, excess, problem_without)
 
 
 def _judged(curvature: Curvature, loads: ByRow, squares: np.ndarray) -> tuple[np.ndarray, ...]:

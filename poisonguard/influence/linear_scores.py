@@ -25,7 +25,8 @@ FEWER = 3  # A rough move errs by a quarter of its size, so its correction takes
 
 def linear_scores(engine: "Newton", Z: Any) -> np.ndarray:
     rows, size = np.arange(len(engine.fit.data)), Z.shape[0] * len(engine.theta)
-    if engine.exact and len(rows) * size <= EXACT_PAIRS:
+    quadratic = engine.problem.objective.quadratic and engine.curvature.exact
+    if quadratic and len(rows) * size <= EXACT_PAIRS:
         return _all_pairs(engine, Z)
     probes = Probes(engine, Z)
     if len(rows) * size <= FULL_CELLS:
@@ -33,7 +34,7 @@ def linear_scores(engine: "Newton", Z: Any) -> np.ndarray:
     scores, count = probes.all_rows()
     if not engine.curvature.exact:
         return _corrected(probes, scores, count)
-    solved = engine.solved_with(top(scores, TOP_ROWS))
+    solved = engine.solves.including(top(scores, TOP_ROWS))
     rows = np.union1d(top(scores, max(TOP_ROWS, FULL_CELLS // 4 // size)), solved.rows)
     scores[rows] = probes.closely(rows, engine.changes_at(probes.many, solved))
     return scores
@@ -48,7 +49,7 @@ def _corrected(probes: Probes, scores: np.ndarray, count: int) -> np.ndarray:
     engine, curvature = probes.engine, probes.engine.curvature
     rows = top(scores, 2 * TOP_ROWS)
     scores[rows] = probes.by_row(rows)
-    solved = engine.solve(np.sort(top(scores, TOP_ROWS)))
+    solved = engine.solves.solve(np.sort(top(scores, TOP_ROWS)))
     truth = probes.closely(solved.rows, engine.changes_at(probes.many, solved))
     check, few = (
         Check(solved.rows, truth, CURVATURE_AGREEMENT),
@@ -71,7 +72,7 @@ def _all_pairs(engine: "Newton", Z: Any) -> np.ndarray:
     scores, rows = (0.0 * rows, rows) if scores is None else (scores, rows[drifting])
     scores[rows] = linearised(engine, engine.curvature, rows, Z, evenly)
     changes = engine.changes_at(Z)
-    for block in blocks(engine.solved.rows, Z.shape[0] * len(engine.theta)):
+    for block in blocks(engine.solves.usual.rows, Z.shape[0] * len(engine.theta)):
         scores[block] = engine.fit.distance(changes(block)) @ evenly
     return scores
 

@@ -21,6 +21,7 @@ from poisonguard.influence.splitting import lengths
 # Shares of a row's change that may be left unsettled. How far scores then err varies by kernel.
 TOLERANCES = tuple(0.2 / 2**halvings for halvings in range(9))
 CLOSER = 8  # The pilot rows and the highest rows are solved so many times more closely.
+CLOSEST = 1e-4  # For the highest rows where few take part. Its cost grows with their square.
 OF_SPREAD = 0.1  # The error allowed on the pilot rows. It keeps the rank correlation above 0.98.
 SCORE_ERRORS = (0.005, 0.03)  # The least and the most that this may be, of the mean score.
 PILOT_TOLERANCE = 0.05  # Enough to tell the size of the changes.
@@ -28,6 +29,7 @@ QUICK_CELLS = 2**16  # Support vectors times near rows, up to which the tightest
 BLOCK_CELLS = 2**16  # ADMM's half a dozen arrays of this size stay in a core's cache.
 WIDEST = 2048  # Where more rows take part anyway, they absorb a removal before it reaches further.
 CROSSING = 8  # Of the far rows that a removal pushes across the margin, so many join in each round.
+FAR_ACROSS = 0.1  # Of a removal's largest move, as for the few other rows of a rare category.
 MOST_ROUNDS = 6  # Two do, unless thousands of rows lie just beside the margin.
 TOO_FEW = 0.15  # A change in the highest rows' sizes. Ordinary rows reach less far, and err less.
 SINGLE_CANCELLING = 1e3  # A change in β over the move that it makes, up to which float32 will do.
@@ -74,13 +76,12 @@ def removals(
         step = max(BLOCK_CELLS // (len(near) + 1), 256, len(near) // 8)
         for block in shown(every, 1, fit, step):
             changes[block] = solver.solve(block, tolerance)
-        found, sizes = solver.found(every, changes), solver.sizes(every, changes)
-        own = np.concatenate(
-            [[], *(solver.own_sizes(b, changes[b]) for b in blocks(every, 1, 256))]
-        )
+        found, own = solver.found(every, changes), solver.own_sizes(every, changes)
+        sizes = solver.sizes(every, changes, own)
         if not len(highest := np.union1d(top(sizes, 2 * TOP_ROWS), top(own, TOP_ROWS))):
             return [found]
-        again, closer = _widened(solver, highest, max(tolerance / CLOSER, TOLERANCES[-1]))
+        affordable = max(CLOSEST * (len(near) / FEW) ** 2, CLOSEST)
+        again, closer = _widened(solver, highest, min(tolerance / CLOSER, affordable))
         if len(again.near) == len(near) or _alike(sizes[highest], closer, TOO_FEW):
             break
         near = again.near
@@ -93,9 +94,11 @@ def _widened(solver: "_Solver", block: np.ndarray, tolerance: float) -> tuple[Re
     for left in reversed(range(MOST_ROUNDS)):
         changes = solver.solve(block, tolerance)
         before, sizes = sizes, solver.sizes(block, changes)
-        if not left or len(solver.near) > WIDEST or _alike(before, sizes, SCORE_ERRORS[1]):
+        if not left or len(solver.near) > WIDEST:
             break
-        if not len(crossing := solver.crossing(block, changes)):
+        # Once the sizes have settled, only rows that are pushed far across can still matter.
+        least = FAR_ACROSS if _alike(before, sizes, SCORE_ERRORS[1]) else 0.0
+        if not len(crossing := solver.crossing(block, changes, least)):
             break
         solver, block = solver.widened(crossing, block), np.arange(len(block))
     return solver.found(block, changes), sizes
@@ -158,11 +161,9 @@ class _Solver:
         return Removals(self.near, rows, *parts, self.far[rows], self.groups, self.growth[block])
 
     def solve(self, block: np.ndarray, tolerance: float) -> np.ndarray:
-        size = (
-            1 + self.growth[block][:, self.codes[self.near]]
-            if self.growth.size
-            else np.ones((1, 1))
-        )
+        size = np.ones((1, 1))
+        if self.growth.size:
+            size = size + self.growth[block][:, self.codes[self.near]]
         box, own = self.dual.box(self.near, size), self.places[self.support[block]]
         force = self._force(block)
         change = self.splitting.solve(force, box, own, tolerance)[0]
@@ -171,24 +172,31 @@ class _Solver:
             change[:, -1] = intercept_changes(self.dual, self.near, pushed, force[:, -1], box, own)
         return change
 
-    def sizes(self, block: np.ndarray, changes: np.ndarray) -> np.ndarray:
-        """Each removal's mean shift on a few of the rows."""
-        return np.abs(self._moves(block, changes, self.probes)).mean(axis=1)
+    def sizes(
+        self, block: np.ndarray, changes: np.ndarray, own: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each removal's mean shift, from a few of the rows and its own."""
+        own = self.own_sizes(block, changes) if own is None else own
+        return np.abs(self._moves(block, changes, self.probes)).mean(axis=1) + own / len(self.far)
 
     def own_sizes(self, block: np.ndarray, changes: np.ndarray) -> np.ndarray:
-        """About how far each removal moves its own row. A sample misses a row that lies far out."""
-        rows, kernel = self.support[block], self.dual.kernel
-        X = self.dual.X[rows]
-        moved = np.vecdot(changes[:, :-1], kernel(X, self.X_near)) + changes[:, -1]
-        return np.abs(moved - self.far[rows] * np.diag(kernel(X, X)))
+        """About how far each removal moves its own row. A sample misses a row that is far out."""
+        kernel, moved = self.dual.kernel, changes[:, -1].astype(float)
+        for part in blocks(np.arange(len(block)), 1, FEW):
+            rows = self.support[block[part]]
+            X = self.dual.X[rows]
+            moved[part] += np.vecdot(changes[part, :-1], kernel(X, self.X_near))
+            moved[part] -= self.far[rows] * np.diag(kernel(X, X))
+        return np.abs(moved)
 
-    def crossing(self, block: np.ndarray, changes: np.ndarray) -> np.ndarray:
-        """The far rows that each removal pushes furthest across the margin."""
+    def crossing(self, block: np.ndarray, changes: np.ndarray, least: float) -> np.ndarray:
+        """The far rows that each removal pushes furthest across, by `least` of its largest move."""
         dual, (lower, upper) = self.dual, self.dual.allowed
         parts = slices(len(dual.beta), len(self.near))
         moved = np.hstack([self._moves(block, changes, dual.X[part]) for part in parts])
         overdue = np.maximum(lower - dual.residual + moved, dual.residual - moved - upper)
         overdue[:, self.near] = overdue[np.arange(len(block)), self.support[block]] = 0
+        overdue -= least * np.abs(moved).max(axis=1, keepdims=True)
         return np.unique(np.concatenate([top(each, CROSSING) for each in overdue]))
 
     def widened(self, rows: np.ndarray, block: np.ndarray) -> "_Solver":

@@ -15,7 +15,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from poisonguard import Influence
-from poisonguard.influence.linear import Newton
+from poisonguard.influence.full_solves import FullSolves
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make
 
@@ -138,7 +138,7 @@ def test_least_squares_matches_r(shared):
 @pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_logistic_newton_step_matches_sas(shared, monkeypatch):
     """SAS's C-bar is the one-step change in a row's own logit, times its residual."""
-    monkeypatch.setattr(Newton, "_doubtful", lambda self: np.arange(0))
+    monkeypatch.setattr(FullSolves, "_doubtful", lambda self: np.arange(0))
     folder = shared / "data" / "oracles"
     data = pd.read_csv(folder / "binary_constrict.csv")
     published = pd.read_csv(folder / "results_influence_logit.csv")["Cooks Cbar"]

@@ -1,8 +1,7 @@
-"""Linear models and SVMs come close to real refits, and a formula that does not fit is not used."""
+"""Linear models come close to real refits, and a formula that does not fit is not used."""
 
 import numpy as np
 import pytest
-from scipy import sparse
 from scipy.stats import spearmanr
 from sklearn import linear_model as lm
 from sklearn import svm
@@ -15,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 from poisonguard import Influence
-from poisonguard.influence import curvature, linear, losses, objectives, svms
+from poisonguard.influence import full_solves, losses
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make
 
@@ -32,20 +31,6 @@ SMOOTH = [
     (lm.TweedieRegressor(power=1.5, **NEWTON), "number"),
     (lm.TweedieRegressor(power=0, **NEWTON), "number"),
     (lm.HuberRegressor(**TIGHT), "number"),
-]
-MARGINS = [
-    (svm.SVC(gamma=0.2, tol=1e-7), 2),
-    (svm.SVC(kernel="poly", gamma=0.2, coef0=1, class_weight="balanced", tol=1e-7), 2),
-    (svm.SVC(gamma=0.2, class_weight={2: 2}, tol=1e-7), 3),
-    (svm.SVC(kernel="linear", decision_function_shape="ovo", tol=1e-7), 4),
-    (svm.SVR(gamma=0.2, tol=1e-7), "number"),
-    (svm.LinearSVC(**TIGHT), 2),
-    (svm.LinearSVC(penalty="l1", intercept_scaling=3, **TIGHT), 2),
-    (svm.LinearSVC(class_weight={0: 2}, **TIGHT), 3),
-    (svm.LinearSVC(loss="hinge", intercept_scaling=2, **TIGHT), 2),
-    (svm.LinearSVC(loss="hinge", class_weight="balanced", **TIGHT), 3),
-    (svm.LinearSVR(epsilon=0.1, **TIGHT), "number"),
-    (svm.LinearSVR(epsilon=0.1, loss="squared_epsilon_insensitive", **TIGHT), "number"),
 ]
 
 
@@ -68,7 +53,7 @@ def test_smooth_losses_with_and_without_full_solves(estimator, kind, monkeypatch
     truth = brute_force.scores(estimator, X, y, weights, rows=rows)
     assert_faithful(analysed(estimator, X, y, weights).scores()[rows], truth)
     # On large data, most rows get the one Newton step alone.
-    monkeypatch.setattr(linear.Newton, "_doubtful", lambda self: np.arange(0))
+    monkeypatch.setattr(full_solves.FullSolves, "_doubtful", lambda self: np.arange(0))
     assert_faithful(analysed(estimator, X, y, weights).scores()[rows], truth)
 
 
@@ -106,62 +91,6 @@ def test_cross_validated_models_hold_their_tuning(search, kind, fixed):
     assert_faithful(influence.scores(), brute_force.scores(fixed(influence.model), X, y))
 
 
-@pytest.mark.parametrize(("estimator", "kind"), MARGINS, ids=str)
-def test_support_vector_machines(estimator, kind):
-    X, y, weights = make(kind, rows=60)
-    scores = analysed(estimator, X, y, weights).scores()
-    truth = brute_force.scores(estimator, X, y, weights)
-    assert_faithful(scores[scores > 0], truth[scores > 0], correlation=0.97)
-    if getattr(estimator, "class_weight", None) != "balanced":
-        idle = truth < 1e-5 * truth.max()  # A few support vectors are, too: others take over.
-        assert idle[scores == 0].all() and (scores[idle] < 1e-2 * truth.max()).all()
-
-
-@pytest.mark.parametrize(
-    "estimator", [svm.SVC(gamma=0.2, tol=1e-6), svm.LinearSVC(loss="hinge", **TIGHT)], ids=str
-)
-def test_support_vectors_far_from_the_margin(estimator):
-    X, y, _ = make(2, rows=600, columns=6)
-    scores = analysed(estimator, X, y).scores()
-    rows = np.flatnonzero(scores)[:30]
-    assert_faithful(scores[rows], brute_force.scores(estimator, X, y, rows=rows), 0.97)
-    if hasattr(estimator, "kernel"):
-        assert set(np.flatnonzero(scores)) <= set(fitted(estimator, X, y).support_)
-
-
-@pytest.mark.parametrize(
-    ("estimator", "columns"),
-    [(svm.SVR(gamma=0.05, tol=1e-6), 20), (svm.SVR(gamma=0.3, tol=1e-6), 3)],
-    ids=["most rows on the margin", "few rows on the margin"],
-)
-def test_many_support_vectors_are_solved_only_as_closely_as_needed(estimator, columns):
-    X, y, _ = make("number", rows=700, columns=columns)
-    scores = analysed(estimator, X, y).scores()
-    rows = np.r_[np.argsort(-scores)[:20], np.flatnonzero(scores)[:20]]
-    assert_faithful(scores[rows], brute_force.scores(estimator, X, y, rows=rows), 0.97)
-
-
-@pytest.mark.parametrize("rows", [60, 61])
-@pytest.mark.parametrize("kind", [svm.SVC, svm.SVR])
-def test_a_machine_with_no_row_on_its_margin_takes_the_middle_intercept(kind, rows):
-    X, y, _ = make("number", rows=rows)
-    y = y > np.median(y) if kind is svm.SVC else 100 * y
-    estimator = kind(C=0.01, gamma=0.2, tol=1e-9)
-    scores, truth = analysed(estimator, X, y).scores(), brute_force.scores(estimator, X, y)
-    np.testing.assert_allclose(scores[scores > 0], truth[scores > 0], rtol=0.05)
-
-
-def test_a_linear_svr_that_stopped_short_is_scored_at_its_minimum():
-    X, y, _ = make("number", rows=1500, columns=3)
-    with pytest.warns(ConvergenceWarning):
-        model = svm.LinearSVR(epsilon=0.05, max_iter=100, random_state=0).fit(X, y)
-    influence, rows = Influence(model, X, y), np.arange(40)
-    assert "dual" in influence.engine
-    estimator = svm.LinearSVR(epsilon=0.05, random_state=0, **TIGHT)
-    truth = brute_force.scores(estimator, X, y, rows=rows)
-    assert_faithful(influence.scores()[rows], truth, correlation=0.97)
-
-
 @pytest.mark.parametrize(
     "inner",
     [
@@ -172,6 +101,7 @@ def test_a_linear_svr_that_stopped_short_is_scored_at_its_minimum():
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:The solver 'liblinear' was deprecated")
 def test_one_vs_rest(inner):
     estimator, (X, y, _) = OneVsRestClassifier(inner), make(3, rows=25)
     assert_faithful(analysed(estimator, X, y).scores(), brute_force.scores(estimator, X, y))
@@ -183,49 +113,22 @@ def test_one_vs_rest_on_a_sample_of_many_rows():
     assert_faithful(scores[rows], brute_force.scores(estimator, X, y, rows=rows))
 
 
-@pytest.mark.parametrize(
-    ("largest", "correlation"),
-    [(2048, 0.97), (100, 0.95)],  # The approximate curvature misses the aim of 0.97 at this size.
-    ids=["exact curvature", "approximate curvature"],
-)
-def test_a_hinge_with_too_many_rows_on_the_margin_is_rounded(largest, correlation, monkeypatch):
-    monkeypatch.setattr(curvature, "LARGEST", largest)
-    for module in (objectives, svms):
-        monkeypatch.setattr(module, "MOST_ON_MARGIN", 100)
-    rng = np.random.default_rng(0)
-    X = sparse.csr_matrix(rng.random((800, 3000)) < 8 / np.arange(20, 3020), dtype=float)
-    y = X @ rng.normal(size=3000) + rng.logistic(size=800) > 0
-    estimator = svm.LinearSVC(loss="hinge", C=0.03, tol=1e-7, max_iter=10**5, random_state=0)
-    influence = analysed(estimator, X, y)
-    scores, margins = influence.scores(), np.where(y, 1, -1) * influence.model.decision_function(X)
-    assert "rounded hinge" in influence.engine
-    assert ("approximate" in influence.engine) == (largest == 100)
-    assert (margins > 1.05).any() and not scores[margins > 1.05].any()
-    rows = np.r_[np.argsort(-scores)[:20], np.flatnonzero(scores)[:40]]
-    assert_faithful(scores[rows], brute_force.scores(estimator, X, y, rows=rows), correlation)
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.filterwarnings("ignore:'C' was deprecated")
-def test_approximate_curvature_on_sparse_words(classes, monkeypatch):
-    monkeypatch.setattr(curvature, "LARGEST", 100)
-    rng = np.random.default_rng(0)
-    X = sparse.csr_matrix(rng.random((1600, 900)) < 2 / np.arange(4, 904), dtype=float)
-    y = (X @ rng.normal(size=(900, classes)) + rng.gumbel(size=(1600, classes))).argmax(axis=1)
-    estimator = lm.LogisticRegression(C=0.3, solver="newton-cg", tol=1e-7)
-    influence = analysed(estimator, X, y)
-    rows = np.r_[np.argsort(-influence.scores())[:20], np.arange(20)]
-    assert "approximate curvature" in influence.engine
-    truth = brute_force.scores(estimator, X, y, rows=rows)
-    assert_faithful(influence.scores()[rows], truth, correlation=0.98)
-
-
 def test_sampled_probes_agree_with_the_mean_over_all_rows():
     X, y, _ = make(2, rows=40_000, columns=10)
     X[:3, 0] = 300  # These move every other row's score, and a plain sample would miss them.
     influence, rows = analysed(lm.Ridge(), X, y + X[:, 0]), np.arange(0, 40_000, 1000)
     truth = brute_force.scores(lm.Ridge(), X, y + X[:, 0], rows=rows)
     assert_faithful(influence.scores()[rows], truth)
+
+
+@pytest.mark.parametrize("classes", [2, 6])
+def test_nearly_equal_scores_keep_their_order_on_a_sample(classes):
+    X = make(2, rows=12_000, columns=30)[0]
+    X = np.c_[X, X[:, :10] > 2]
+    y = np.arange(len(X)) % classes  # Every row is as wrong as every other.
+    influence, rows = analysed(lm.LogisticRegression(), X, y), np.arange(0, 12_000, 60)
+    full = np.abs(influence._engine.changes(X)(rows)).sum(axis=2).mean(axis=1) / 2
+    assert_faithful(influence.scores()[rows], full)
 
 
 def test_a_typo_that_sets_a_scalers_spread_is_refitted():

@@ -9,7 +9,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from poisonguard import Influence
 from poisonguard.dataset import Dataset
-from poisonguard.influence import network_curvature, networks, perceptrons, probing
+from poisonguard.influence import network, network_curvature, networks, perceptrons, probing
 from poisonguard.influence.engine import Fit
 from poisonguard.predictions import predictions
 from tests.influence.nonconvex_cases import MLP
@@ -60,6 +60,19 @@ def test_a_smooth_network_that_stopped_early_agrees_with_further_training():
     further = retrained_changes(model, X, y, 1.0, x, highest, max_iter=30, learning_rate_init=0.001)
     true = further[:, 0, model.predict(x)[0]]
     assert np.corrcoef(local[highest], true)[0, 1] > 0.9
+
+
+def test_a_relu_network_at_its_minimum_resists_removals_at_its_kinks(monkeypatch):
+    X, y, _ = rows(400, 2)
+    model = MLPClassifier((6,), alpha=1, **CONVERGED).fit(X, y)
+    true = retrained_changes(model, X, y, 1.0, X[:50], range(50))[..., 1].T
+
+    def error():
+        return np.linalg.norm(Influence(model, X, y).local(X[:50])[:, :50] - true)
+
+    with_kinks = error()
+    monkeypatch.setattr(network, "KINK_BAND", 0)
+    assert with_kinks < 0.8 * error()
 
 
 def test_the_kronecker_form_follows_the_whole_matrix(monkeypatch):

@@ -14,12 +14,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from poisonguard import Influence
-from poisonguard.influence import linear
+from poisonguard.influence import full_solves
 from poisonguard.influence.scalers import stretches
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make
 from tests.influence.test_newton import NEWTON, TIGHT, analysed, assert_faithful
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:'C' was deprecated", "ignore:The solver 'liblinear' was deprecated"
+)
 SCALERS = [
     pre.StandardScaler(),
     pre.StandardScaler(with_mean=False),
@@ -65,7 +68,7 @@ def test_logistic_on_rows_that_are_mostly_fitted_very_well(scaler, solver):
     ids=str,
 )
 def test_one_newton_step_follows_the_scaler(model, kind, monkeypatch):
-    monkeypatch.setattr(linear.Newton, "_doubtful", lambda self: np.arange(0))
+    monkeypatch.setattr(full_solves.FullSolves, "_doubtful", lambda self: np.arange(0))
     (X, y, _), rows = make(kind, rows=300), np.arange(20)
     estimator = make_pipeline(pre.StandardScaler(), model)
     truth = brute_force.changes(estimator, X, y, on=X[:30], rows=rows)
