@@ -10,18 +10,20 @@ refits use tight tolerances, since at the defaults their own noise is larger tha
 import argparse
 import json
 import warnings
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from influence_speed import numbers, text
+from influence_speed import classes, numbers, text
 from scipy import sparse, stats
 from sklearn import linear_model as lm
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -37,6 +39,8 @@ def load(shared, name, rows):
         return sparse.load_npz(folder / "X_train.npz"), np.load(folder / "y_train.npy")
     if name == "generated numbers":
         return numbers(rows, seed=7)
+    if name == "generated classes":
+        return classes(rows, seed=7, n_classes=10)
     if name.startswith("generated text"):
         return text(rows, seed=7, n_classes=5 if name.endswith("5") else 2)
     folder = shared / "data" / "tables"
@@ -61,11 +65,15 @@ CASES = [
     ("logistic, balanced", Logistic(class_weight="balanced", **NEWTON), "mammography", 10_000),
     ("logistic, L1", Logistic(l1_ratio=1, solver="liblinear", tol=1e-7), "spambase", 1000),
     ("multinomial", Logistic(**NEWTON), "pendigits", 4000),
+    ("multinomial", Logistic(), "generated classes", 20_000),
+    ("one-vs-rest", OneVsRestClassifier(Logistic(**NEWTON)), "pendigits", 4000),
     ("multinomial, wide", Logistic(tol=1e-7), "mnist_5k", 1000),
     ("logistic, sparse", Logistic(), "youtube_spam", 1500),
     ("logistic, wide", Logistic(C=0.1), "enron", None),
     ("logistic, wide", Logistic(), "generated text", 20_000),
-    ("multinomial, wide", Logistic(tol=1e-8), "generated text 5", 5000),
+    ("logistic, wide", Logistic(), "generated text", 100_000),
+    ("multinomial, wide", Logistic(tol=1e-9), "generated text 5", 5000),
+    ("multinomial, wide", Logistic(tol=1e-9), "generated text 5", 20_000),
     ("lasso", lm.Lasso(0.1, **TIGHT), "concrete", 1000),
     ("elastic net", lm.ElasticNet(0.01, **TIGHT), "wine_quality", 4000),
     ("Poisson", lm.PoissonRegressor(**NEWTON), "bike_sharing_hourly", 4000),
@@ -74,6 +82,8 @@ CASES = [
     ("Huber", lm.HuberRegressor(**TIGHT), "concrete", 1000),
     ("SVC", svm.SVC(gamma=0.02, tol=1e-6), "spambase", 2000),
     ("SVC, multiclass", svm.SVC(gamma=0.05, tol=1e-6), "segment", 1500),
+    ("SVC, smooth kernel", svm.SVC(gamma=0.01, C=10, tol=1e-6), "mammography", 3000),
+    ("SVR, small C", svm.SVR(gamma=0.05, C=0.01, tol=1e-6), "concrete", 1000),
     ("SVR", svm.SVR(gamma=0.1, C=10, tol=1e-6), "concrete", 1000),
     ("SVR, wide margin", svm.SVR(gamma=0.02, tol=1e-6), "generated numbers", 1500),
     ("LinearSVC", svm.LinearSVC(C=0.1, **TIGHT), "spambase", 4000),
@@ -99,14 +109,21 @@ def compare(estimator, X, y):
 
     def truth(row):
         keep = np.arange(len(y)) != row
-        change = base - predictions(clone(estimator).fit(X[keep], y[keep]), X)
+        fresh = clone(estimator)
+        if getattr(estimator, "solver", "") == "newton-cg":  # The same minimum, found sooner.
+            fresh = deepcopy(model).set_params(warm_start=True)
+        change = base - predictions(fresh.fit(X[keep], y[keep]), X)
         return distance(change, influence.output).mean()
 
     random = np.random.default_rng(0).permutation(np.flatnonzero(scores))[:100]
     highest = np.argsort(-scores)[:20]
     correlation = stats.spearmanr(tied(scores[random]), tied(map(truth, random))).statistic
     error = np.median(np.abs(scores[highest] / [truth(row) for row in highest] - 1))
-    return f"{correlation:.4f} | {100 * error:.2g}% | {influence.engine}"
+    return correlation, error, influence.engine
+
+
+def cells(correlation, error, engine):
+    return f"{correlation:.4f} | {100 * error:.2g}% | {engine}"
 
 
 def main():
@@ -120,7 +137,7 @@ def main():
         if any(word in name for word in options.words):
             X, y = load(options.shared, table, rows)
             size = f"{X.shape[0]:,} × {X.shape[1]:,}"
-            print(f"| {name} | {table}, {size} | {compare(estimator, X, y)} |", flush=True)
+            print(f"| {name} | {table}, {size} | {cells(*compare(estimator, X, y))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """How far removing the 10 rows that push a prediction hardest moves it, against 10 random rows.
 
-python benchmarks/removal_test.py [WORD ...] [--shared FOLDER] [--seed N] [--points N]
+python benchmarks/removal_test.py [WORD ...] [--shared FOLDER] [--seed N] [--points N] [--truth]
 
 Only the models whose name holds one of the words are run. Each cell is the mean move in the
 predicted direction over the mean size of a random move. Every move is a real refit with the same
-seed. "Paired" refits also keep a forest's bags, or the order of a network's batches.
+seed. "Paired" refits also keep a forest's bags, or the order of a network's batches. With
+--truth, rows are ranked by real leave-one-out refits, which shows what any scores could reach.
 """
 
 import argparse
@@ -72,7 +73,7 @@ def table(shared, name, seed):
     return scale(frame.select_dtypes("number").to_numpy(float)), y, regression
 
 
-def ratio(model, refit, X, y, new, seed):
+def ratio(model, refit, X, y, new, seed, truth):
     model = clone(model).set_params(random_state=seed).fit(X, y)
     base, rng = predictions(model, new), np.random.default_rng(seed)
     column = base.argmax(axis=1) if base.shape[1] > 2 else np.full(len(new), -1)
@@ -82,7 +83,8 @@ def ratio(model, refit, X, y, new, seed):
         return (base - after)[np.arange(len(new)), column]
 
     aimed = []
-    for point, local in enumerate(Influence(model, X, y).local(new)):
+    by_refits = np.transpose([falls([row]) for row in range(len(y))]) if truth else None
+    for point, local in enumerate(by_refits if truth else Influence(model, X, y).local(new)):
         sign = max((1, -1), key=lambda sign: np.sort(sign * local)[-REMOVED:].sum())
         aimed.append(sign * falls(np.argsort(sign * local)[-REMOVED:])[point])
     chance = [falls(rng.choice(len(y), REMOVED, replace=False)) for _ in range(RANDOM_SETS)]
@@ -94,7 +96,8 @@ def options(description):
     parser.add_argument("words", nargs="*", default=[""])
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--points", type=int, default=12, help="held-out points to average over")
+    parser.add_argument("--points", type=int, default=50, help="held-out points to average over")
+    parser.add_argument("--truth", action="store_true", help="rank rows by real refits")
     warnings.simplefilter("ignore")
     return parser.parse_args()
 
@@ -105,12 +108,10 @@ def main():
     print("| Model |", " | ".join(TABLES), "|")
     for name, (kinds, refit) in MODELS.items():
         if any(word in name for word in given.words):
-            ratios = [
-                ratio(
-                    kinds[numbers], refit, X[:ROWS], y[:ROWS], X[ROWS:][: given.points], given.seed
-                )
-                for X, y, numbers in tables
-            ]
+            ratios = []
+            for X, y, numbers in tables:
+                split = X[:ROWS], y[:ROWS], X[ROWS:][: given.points]
+                ratios.append(ratio(kinds[numbers], refit, *split, given.seed, given.truth))
             print(f"| {name} |", " | ".join(f"{each:.1f}" for each in ratios), "|", flush=True)
 
 

@@ -2,12 +2,14 @@
 
 python benchmarks/retraining.py [WORD ...] [--shared FOLDER] [--seed N]
 
-The point is the eleventh worst predicted of 100 held-out rows. Each of its 100 most influential
-rows is given weight 0 in turn and training goes on, with the same batches as in a run that keeps
-every row. The difference between the two runs is the true change.
+The points are the 9th to 13th worst predicted of 100 held-out rows. Each of a point's 100 most
+influential rows is given weight 0 in turn and training goes on, with the same batches as in a run
+that keeps every row. The difference between the two runs is the true change. Each cell gives the
+median over the points, and their range. Where the order of the batches matters, it is varied.
 """
 
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,7 +21,7 @@ from torch import nn
 from poisonguard import Influence
 from poisonguard.predictions import predictions
 
-ROWS, TOP = 1000, 100
+ROWS, TOP, POINTS = 1000, 100, slice(8, 13)
 CONVERGED = {"solver": "lbfgs", "alpha": 1, "tol": 1e-8, "max_iter": 2000}
 # Each MLP's settings, and the epochs or iterations of retraining.
 MLPS = {
@@ -30,8 +32,8 @@ MLPS = {
 }
 TABLES = ("adult", "segment", "california_housing")
 CNN_ROWS, CNN_EPOCHS, CNN_RATE = 2000, 20, 0.003
-# Whether the rate falls to zero in each run, and the epochs of retraining.
-CNNS = {"CNN, steady rate": (False, 2), "CNN, falling rate": (True, 10)}
+# Whether the rate falls to zero in each run, the epochs of retraining, and the orders of batches.
+CNNS = {"CNN, steady rate": (False, 2, 5), "CNN, falling rate": (True, 10, 1)}
 
 
 def small_cnn():
@@ -65,23 +67,34 @@ def mnist(shared, seed):
     return torch.tensor(frame.to_numpy(np.float32)).reshape(-1, 1, 28, 28) / 255, y
 
 
-def compare(influence, new, answers, retrained, seed):
-    """The correlation, the slope of true on estimated changes, and the removal test's ratio."""
+def compare(influence, new, answers, retrainings, seed):
+    """The correlations, and the removal test's ratio."""
     base, n = predictions(influence.model, new), len(influence.data)
     misses = abs(base[:, 0] - answers) if base.shape[1] == 1 else 1 - base[range(len(new)), answers]
-    point = np.argsort(-misses)[10]
-    x, column = new[point : point + 1], base[point].argmax() if base.shape[1] > 2 else -1
-    local, before = influence.local(x)[0], retrained(np.ones(n), x)[0, column]
+    points = np.argsort(-misses)[POINTS]
+    x, columns = new[points], base[points].argmax(axis=1) if base.shape[1] > 2 else -1
+    local, each = influence.local(x), np.arange(len(points))
 
-    def fall(gone):
-        return before - retrained(1.0 - np.isin(np.arange(n), gone), x)[0, column]
+    def falls(retrained, sets):
+        before, *after = (retrained(1.0 - np.isin(range(n), gone), x) for gone in [[], *sets])
+        return (before - np.array(after))[:, each, columns].T
 
-    rows, rng = np.argsort(-abs(local))[:TOP], np.random.default_rng(seed)
-    true = np.array([fall(row) for row in rows])
-    chance = np.mean([abs(fall(rng.choice(n, REMOVED, replace=False))) for _ in range(5)])
-    slope = true @ local[rows] / (local[rows] @ local[rows])
-    ratio = fall(np.argsort(-local)[:REMOVED]) / chance
-    return f"{np.corrcoef(local[rows], true)[0, 1]:.2f} (slope {slope:.1f}, removal {ratio:.0f})"
+    highest = np.argsort(-abs(local))[:, :TOP]
+    rows, true = np.unique(highest), np.zeros((len(retrainings), *local.shape))
+    true[..., rows] = [falls(retrained, rows) for retrained in retrainings]
+
+    def agreement(a, b):
+        found = [np.corrcoef(a[k, top], b[k, top])[0, 1] for k, top in enumerate(highest)]
+        return f"{np.median(found):.2f} ({min(found):.2f} to {max(found):.2f})"
+
+    rng = np.random.default_rng(seed)
+    chance = falls(retrainings[0], [rng.choice(n, REMOVED, replace=False) for _ in range(5)])
+    aimed = np.diag(falls(retrainings[0], np.argsort(-local)[:, :REMOVED]))
+    text = f"{agreement(local, true[0])}, removal {aimed.mean() / abs(chance).mean():.0f}"
+    if len(true) == 1:
+        return text
+    mean, second = agreement(local, true.mean(axis=0)), agreement(true[0], true[1])
+    return f"{text}; with the mean of {len(true)} runs {mean}; one run with another {second}"
 
 
 def mlp(settings, more, X, y, regression, seed):
@@ -92,20 +105,21 @@ def mlp(settings, more, X, y, regression, seed):
         further = deepcopy(model).set_params(warm_start=True, max_iter=more, n_iter_no_change=10**6)
         return predictions(further.fit(X, y, sample_weight=weights), x)
 
-    return compare(Influence(model, X, y), new, answers, retrained, seed)
+    return compare(Influence(model, X, y), new, answers, [retrained], seed)
 
 
-def cnn(falling, more, shared, seed):
+def cnn(falling, more, runs, shared, seed):
     X, y = mnist(shared, seed)
     X, y, new, answers = X[:CNN_ROWS], y[:CNN_ROWS], X[CNN_ROWS:][:100], y[CNN_ROWS:][:100]
     torch.manual_seed(seed)
     module = train(small_cnn(), X, y, torch.ones(len(y)), CNN_EPOCHS, falling, seed)
 
-    def retrained(weights, x):
-        further = train(module, X, y, torch.tensor(weights).float(), more, falling, seed + 1)
+    def retrained(order, weights, x):
+        further = train(module, X, y, torch.tensor(weights).float(), more, falling, order)
         return further(x).softmax(dim=1).detach().numpy()
 
-    return compare(Influence(module, X, y), new, answers.numpy(), retrained, seed)
+    retrainings = [partial(retrained, seed + 1 + run) for run in range(runs)]
+    return compare(Influence(module, X, y), new, answers.numpy(), retrainings, seed)
 
 
 def main():
