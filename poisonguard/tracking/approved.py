@@ -13,7 +13,7 @@ from poisonguard.errors import InputError
 from poisonguard.tracking.gate import check_model
 from poisonguard.tracking.store import while_reachable
 from poisonguard.tracking.stored import Audit
-from poisonguard.tracking.verdicts import KEY, keys_of
+from poisonguard.tracking.verdicts import KNOWN_BY, keys_of, matched
 
 
 def approved_rows(model_uri: str, data: Dataset, transformed: bool) -> tuple[Dataset, np.ndarray]:
@@ -29,7 +29,8 @@ def approved_rows(model_uri: str, data: Dataset, transformed: bool) -> tuple[Dat
     columns = audit.summary["columns"]
     trained, keys = while_reachable(lambda: _trained_keys(audit)), keys_of(data)
     is_new = np.ones(len(data), dtype=bool)
-    is_new[keys.merge(trained, on=KEY)["row"]] = False
+    both = matched(keys, trained)
+    is_new[both["row"]] = both["outgrown"]
 
     has_values = columns is not None and not (transformed or audit.summary["transformed"])
     if has_values and not set(columns["as_text"]) & {
@@ -47,7 +48,7 @@ def approved_rows(model_uri: str, data: Dataset, transformed: bool) -> tuple[Dat
 
 
 def _trained_keys(audit: Audit) -> pd.DataFrame:
-    return audit.rows.drop(index=audit.findings.loc[~audit.findings["in_model"], "row"])[KEY]
+    return audit.rows.drop(index=audit.findings.loc[~audit.findings["in_model"], "row"])[KNOWN_BY]
 
 
 def _cleaned(audit: Audit, like: Dataset) -> Dataset:

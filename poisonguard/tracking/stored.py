@@ -75,12 +75,17 @@ class Audit:
     @cached_property
     def findings(self) -> pd.DataFrame:
         """One line for each row of each finding."""
-        return self.table("findings.parquet")
+        return self._keyed("findings.parquet")
 
     @cached_property
     def rows(self) -> pd.DataFrame:
         """One line for each training row, with its hash."""
-        return self.table("rows.parquet")
+        return self._keyed("rows.parquet")
+
+    def _keyed(self, name: str) -> pd.DataFrame:
+        """A table that does not give its rows' weights stands for rows of ordinary weight."""
+        table = self.table(name)
+        return table if "doublings" in table else table.assign(doublings=0)
 
     def table(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
         with self.file(name) as path:

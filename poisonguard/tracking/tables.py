@@ -29,6 +29,7 @@ _TEXT = pa.Column("str")
 _KEY = {
     "hash": pa.Column("str", pa.Check.str_length(2 * HASH_BYTES, 2 * HASH_BYTES)),
     "copy": _COUNT,
+    "doublings": _COUNT,
 }
 
 ROWS = pa.DataFrameSchema(

@@ -2,7 +2,8 @@
 
 A verdict belongs to the experiment and to a row's content, not to one audit. A row's key is its
 hash and which copy of that content it is, so an answer on one row says nothing of later copies.
-The newest answer on a key stands.
+The newest answer on a key stands. More weight is like more copies, so a Keep also ends where the
+row has become much heavier.
 """
 
 import json
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from poisonguard.dataset import Dataset
 
 KEY = ["hash", "copy"]
+KNOWN_BY = [*KEY, "doublings"]
 REVIEWED_TAG = "poisonguard.reviewed"
 VERDICT_TAG = "poisonguard.verdict."
 
@@ -39,28 +41,41 @@ class Answers:
     """An experiment's verdicts, oldest first, and the keys that each still decides."""
 
     verdicts: list[Verdict]
-    keys: pd.DataFrame  # hash, copy, and `verdict`: a position in that list.
+    keys: pd.DataFrame  # hash, copy, doublings, and `verdict`: a position in that list.
 
     def on(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Those of the rows that have a verdict: row, verdict, keep."""
-        rows = rows.loc[rows["hash"].isin(self.keys["hash"]), ["row", *KEY]]
-        matched = rows.merge(self.keys, on=KEY)
-        keeps = np.array([verdict.keep for verdict in self.verdicts], dtype=bool)
-        return matched.assign(keep=keeps[matched["verdict"]])
+        rows = rows.loc[rows["hash"].isin(self.keys["hash"]), ["row", *KNOWN_BY]]
+        both = matched(rows, self.keys)
+        keeps = np.array([verdict.keep for verdict in self.verdicts], dtype=bool)[both["verdict"]]
+        return both.assign(keep=keeps)[~(keeps & both["outgrown"])]
+
+
+def matched(rows: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
+    """The rows that have an earlier key, and whether each has `outgrown` its weight of then."""
+    both = rows.merge(earlier, on=KEY, suffixes=("", "_then"))
+    return both.assign(outgrown=both["doublings"] > both["doublings_then"] + 1)
 
 
 def keys_of(data: "Dataset") -> pd.DataFrame:
-    """Each row's position, its hash, and how many rows before it have that hash."""
+    """Each row's position, its hash, and how many rows before it have that hash.
+
+    `doublings` is how often the median weight can be doubled within the row's own.
+    """
     hashes = pd.Series(pyarrow.array(data.hashes).cast(pyarrow.large_string()), dtype="str")
     copies = hashes.groupby(hashes, sort=False).cumcount()
-    return pd.DataFrame({"row": hashes.index, "hash": hashes, "copy": copies})
+    weights = np.ones(len(data)) if data.sample_weight is None else data.sample_weight
+    doublings = np.log2(np.maximum(weights / np.median(weights[weights > 0]), 1)).astype(np.int64)
+    return pd.DataFrame(
+        {"row": hashes.index, "hash": hashes, "copy": copies, "doublings": doublings}
+    )
 
 
 def answers_in(store: Store, experiment_id: str) -> Answers:
     given = [*_from_cards(store, experiment_id), *_from_files(store, experiment_id)]
     given.sort(key=lambda pair: pair[0].time)
-    parts = [keys[KEY].assign(verdict=number) for number, (_, keys) in enumerate(given)]
-    none = pd.DataFrame(columns=[*KEY, "verdict"]).astype(int).astype({"hash": "str"})
+    parts = [keys[KNOWN_BY].assign(verdict=number) for number, (_, keys) in enumerate(given)]
+    none = pd.DataFrame(columns=[*KNOWN_BY, "verdict"]).astype(int).astype({"hash": "str"})
     keys = pd.concat([none, *parts]).drop_duplicates(KEY, keep="last")
     return Answers([verdict for verdict, _ in given], keys)
 

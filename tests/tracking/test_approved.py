@@ -39,6 +39,13 @@ def test_retraining_trusts_the_approved_rows_and_reports_the_new_ones():
     assert (summary["approved_model"], summary["new_rows"]) == ("models:/homes@live", 104)
 
 
+def test_an_approved_row_that_returns_much_heavier_counts_as_new():
+    weights = np.ones(200)
+    weights[[CLEAN[0], CLEAN[1]]] = 3, 1000
+    guard = cleaning(approved_model=logged(cleaning())).fit(*table(), sample_weight=weights)
+    assert guard.report_.new_rows.tolist() == sorted([*TYPOS, CLEAN[1]])
+
+
 def as_text(X):
     return [
         f"size{round(size)} age{round(age)}" for size, age in zip(X["size"], X["age"], strict=True)

@@ -101,6 +101,23 @@ def test_a_changed_row_and_new_copies_are_asked_about_again():
     assert not refitted(holding(), X.iloc[rows[::-1]], y.iloc[rows[::-1]]).held_.any()
 
 
+def test_a_kept_row_that_returns_much_heavier_is_asked_about_again():
+    (X, y), weights = table(), np.full(200, 0.5)
+    kept, dropped = TYPOS[:2]
+    uri = logged(holding())
+    review(uri, "--keep", "held")
+    review(uri, "--drop-row", str(dropped))
+    weights[[kept, dropped]] = 1.5
+    assert not refitted(holding(), X, y, sample_weight=weights).held_[kept]
+
+    weights[[kept, dropped]] = 2
+    heavier = holding()
+    uri = logged(heavier, X, y, sample_weight=weights)
+    assert heavier.held_[kept] and heavier.flagged_[dropped] and not check_model(uri).passed
+    review(uri, "--keep", "held")
+    assert not refitted(holding(), X, y, sample_weight=weights).held_[kept]
+
+
 def test_copies_are_counted_in_more_rows_than_one_arrow_chunk_holds():
     values = np.arange(600_000) % 250_000
     keys = keys_of(Dataset.of(values[:, None], np.zeros(len(values))))
