@@ -22,7 +22,8 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.preprocessing import scale
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
 
 from poisonguard import Influence, PoisonGuard
 
@@ -63,6 +64,7 @@ def text(rows, seed, columns=50_000, n_classes=2):
 LOGISTIC, SIZES = lm.LogisticRegression(max_iter=1000), (1_000, 20_000)
 CASES = {
     "logistic": (LOGISTIC, classes, (*SIZES, 1_000_000)),
+    "scaled logistic": (make_pipeline(StandardScaler(), LOGISTIC), classes, (*SIZES, 1_000_000)),
     "5 classes": (LOGISTIC, partial(classes, n_classes=5), SIZES),
     "10 classes": (LOGISTIC, partial(classes, n_classes=10), SIZES),
     "one-vs-rest": (OneVsRestClassifier(LOGISTIC), partial(classes, n_classes=5), SIZES),

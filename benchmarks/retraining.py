@@ -5,7 +5,8 @@ python benchmarks/retraining.py [WORD ...] [--shared FOLDER] [--seed N]
 The points are the 9th to 13th worst predicted of 100 held-out rows. Each of a point's 100 most
 influential rows is given weight 0 in turn and training goes on, with the same batches as in a run
 that keeps every row. The difference between the two runs is the true change. Each cell gives the
-median over the points, and their range. Where the order of the batches matters, it is varied.
+median over the points, and their range. Further runs show how far retraining agrees with itself: a
+CNN's take the batches in another order, and those of L-BFGS start from weights moved by 1%.
 """
 
 from copy import deepcopy
@@ -30,6 +31,7 @@ MLPS = {
     "MLP, tanh, L-BFGS": (CONVERGED | {"hidden_layer_sizes": (10,), "activation": "tanh"}, 500),
     "MLP, ReLU, L-BFGS": (CONVERGED | {"hidden_layer_sizes": (10,)}, 500),
 }
+NUDGE = 0.01
 TABLES = ("adult", "segment", "california_housing")
 CNN_ROWS, CNN_EPOCHS, CNN_RATE = 2000, 20, 0.003
 # Whether the rate falls to zero in each run, the epochs of retraining, and the orders of batches.
@@ -101,11 +103,14 @@ def mlp(settings, more, X, y, regression, seed):
     X, y, new, answers = X[:ROWS], y[:ROWS], X[ROWS:][:100], y[ROWS:][:100]
     model = (MLPRegressor if regression else MLPClassifier)(**settings, random_state=seed).fit(X, y)
 
-    def retrained(weights, x):
+    def retrained(run, weights, x):
         further = deepcopy(model).set_params(warm_start=True, max_iter=more, n_iter_no_change=10**6)
+        rng, nudge = np.random.default_rng(run), NUDGE * (run > 0)
+        further.coefs_ = [each * rng.normal(1, nudge, each.shape) for each in further.coefs_]
         return predictions(further.fit(X, y, sample_weight=weights), x)
 
-    return compare(Influence(model, X, y), new, answers, [retrained], seed)
+    retrainings = [partial(retrained, run) for run in range(3 if "solver" in settings else 1)]
+    return compare(Influence(model, X, y), new, answers, retrainings, seed)
 
 
 def cnn(falling, more, runs, shared, seed):

@@ -83,7 +83,8 @@ def _scalers(step: Any, columns: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]
 
 def _standard(scaler: Any, values: np.ndarray) -> Scaling:
     n, mean = len(values), values.mean(axis=0)
-    variance = np.einsum("ij,ij->j", values, values) / n - mean**2
+    centred = values if scaler.with_mean else values - mean
+    variance = np.einsum("ij,ij->j", centred, centred) / n - scaler.with_mean * mean**2
 
     def scale(own: np.ndarray) -> np.ndarray:
         left = 1 - (own - mean) ** 2 / ((n - 1) * variance)
