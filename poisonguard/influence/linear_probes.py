@@ -17,7 +17,7 @@ from poisonguard.influence.probing import (
     weighted_sample,
 )
 from poisonguard.influence.problem import DENSE_SHARE
-from poisonguard.influence.sampling import CHECKED_ROWS, Check, spaced
+from poisonguard.influence.sampling import AGREEMENT, CHECKED_ROWS, Check, spaced
 
 if TYPE_CHECKING:
     from poisonguard.influence.linear import Newton
@@ -26,6 +26,7 @@ FULL_CELLS = 2**21  # Changes worked out through the link itself, not its slope:
 PLAIN_PROBES = 256  # The fewest for a plain mean of one output, which is then within 5%.
 CORRECTED_PROBES = 64  # With the sum of squares known, so few do better than that.
 PAIRS = 2**23  # Changes that are worked out in any case, as they take no time to speak of.
+CORRECTED_AGREEMENT = 0.997  # Stricter, since the best of three ways looks better than it is.
 TRIED = 256  # Rows on which a number of probes is tried first.
 RATIO_NOISE = 0.9  # Two standard errors of a corrected score, times the root of the probes' number.
 DRAWN = 0.6  # The share of that noise which is taken off.
@@ -80,7 +81,7 @@ class Probes:
         pulls = np.abs(curvature.bends.gradient).max(axis=0)
         tried = self.sampled(count, curvature, spaced(pulls, TRIED) if corrected else None)
         rows = spaced(tried[0], CHECKED_ROWS)
-        check = Check(rows, self.by_row(rows))
+        check = Check(rows, self.by_row(rows), CORRECTED_AGREEMENT if corrected else AGREEMENT)
         best = min(tried, key=check.error)
         more = max(count, min(int(count * check.growth(best)), self.most))
         if corrected or more > count:
