@@ -18,6 +18,7 @@ from poisonguard.influence.probing import ByRow, blocks
 from poisonguard.influence.problem import Problem
 
 NEGLIGIBLE = 1e-4  # Of a row's own gradient: a change in the penalty's that is left out.
+MOST_CELLS = 2**24  # Scaled columns times coefficients: the steps take 130 MB.
 LARGE_SHARE = 0.05  # Of a class or of a column's scale. Below it, first order errs by under 5%.
 
 
@@ -71,7 +72,8 @@ def rescaling(fit: Fit, curvature: Curvature) -> Rescaling | None:
     problem, theta, stretches = curvature.problem, curvature.theta, fit.stretches
     if stretches is None or type(fit.model) in (LinearSVC, LinearSVR):
         return None
-    if not problem.objective.intercept or not len(stretches.columns):
+    affordable = stretches.count * theta.size <= MOST_CELLS
+    if not (affordable and problem.objective.intercept and len(stretches.columns)):
         return None
     used, count = problem.design.columns, len(stretches.columns)
     columns = stretches.columns if used is None else np.searchsorted(used, stretches.columns)

@@ -10,12 +10,7 @@ from scipy import sparse
 from poisonguard.influence.curvature import Curvature
 from poisonguard.influence.engine import Changes
 from poisonguard.influence.matrices import backward, column_squares, forward, over, row_squares
-from poisonguard.influence.probing import (
-    TOP_PROBES,
-    blocks,
-    shown,
-    weighted_sample,
-)
+from poisonguard.influence.probing import TOP_PROBES, blocks, shown, weighted_sample
 from poisonguard.influence.problem import DENSE_SHARE
 from poisonguard.influence.sampling import AGREEMENT, CHECKED_ROWS, Check, spaced
 
@@ -122,13 +117,10 @@ class Probes:
             return [plain]
         corrected, drawn = plain.copy(), plain.copy()
         corrected[known] *= np.sqrt((squares[known] / seen[known]).clip(*TRUSTED))
-        ratios, noise = (
-            corrected[known] / np.sqrt(squares[known]),
-            RATIO_NOISE / len(weights) ** 0.5,
-        )
-        drawn[known] = (
-            corrected[known] * (np.median(ratios) / ratios).clip(1 - noise, 1 + noise) ** DRAWN
-        )
+        ratios = corrected[known] / np.sqrt(squares[known])
+        noise = RATIO_NOISE / len(weights) ** 0.5
+        towards = (np.median(ratios) / ratios).clip(1 - noise, 1 + noise)
+        drawn[known] = corrected[known] * towards**DRAWN
         return [plain, corrected, drawn]
 
     def _by_signed_mean(

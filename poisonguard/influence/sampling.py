@@ -20,7 +20,7 @@ from poisonguard.influence.probing import (
 )
 
 AGREEMENT = 0.993  # The rank correlation with the true scores, below which more probes are taken.
-SVM_AGREEMENT = 0.98  # The same for a hinge, where all rows inside the margin score nearly alike.
+SVM_AGREEMENT = 0.98  # The same for support vectors, whose aim is lower.
 CHECKED_ROWS = 48  # They put the size of the errors within about a sixth.
 MOST_GROWTH = 32  # In the number of probes. Scores that need more are all but equal.
 BLOCK_CELLS = 2**20  # Changes in one block: enough rows to multiply a kernel at full speed.

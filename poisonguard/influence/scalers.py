@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
-MOST_CELLS = 2**28  # Rows times scaled columns, which are made dense.
-MOST_COLUMNS = 2048  # Each takes one solve against the curvature.
+SMALL_CELLS = 2**22  # Scaled columns are made dense: up to this size, or 4 times the stored cells.
 CONSTANT = 1e-6  # Of a column's scale: all that rounding leaves where one row was the only change.
 
 Without = Callable[[np.ndarray], np.ndarray]  # From rows of values to a statistic without each.
@@ -32,6 +32,10 @@ class Stretches:
     X: Any
     parts: list[tuple[np.ndarray, Any]]
 
+    @property
+    def count(self) -> int:
+        return sum(len(columns) for columns, _ in self.parts)
+
     @cached_property
     def columns(self) -> np.ndarray:
         return np.concatenate([np.arange(0), *(columns for columns, _, _ in self._followed)])
@@ -48,13 +52,13 @@ class Stretches:
     @cached_property
     def _followed(self) -> list[tuple[np.ndarray, np.ndarray, Scaling]]:
         """Only the columns of scale 1, which shows that the scaler was fitted on these rows."""
-        followed, count = [], sum(len(columns) for columns, _ in self.parts)
-        if count > min(MOST_COLUMNS, MOST_CELLS // self.X.shape[0]) or self.X.shape[0] < 3:
+        is_sparse, rows, followed = sparse.issparse(self.X), self.X.shape[0], []
+        X = self.X.tocsr() if is_sparse else np.asarray(self.X, dtype=float)
+        if rows < 3 or rows * self.count > max(SMALL_CELLS, 4 * X.size):
             return []
-        X = self.X.tocsr() if hasattr(self.X, "tocsr") else np.asarray(self.X, dtype=float)
         for columns, scaler in self.parts:
             values = X if len(columns) == X.shape[1] else X[:, columns]
-            values = values.toarray() if hasattr(values, "toarray") else values
+            values = values.toarray() if is_sparse else values
             scaling = SCALINGS[type(scaler)](scaler, values)
             if not (unit := np.isclose(scaling.scale, 1, atol=1e-4)).all():
                 columns, values = columns[unit], values[:, unit]

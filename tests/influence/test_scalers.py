@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import linear_model as lm
 from sklearn import preprocessing as pre
 from sklearn.base import clone
@@ -109,6 +110,13 @@ def test_a_scaler_fitted_on_other_rows_is_held_fixed():
         influence = Influence(make_pipeline(step, ridge), X, y)
         assert influence.engine == "exact leave-one-out, preprocessing held fixed"
         np.testing.assert_allclose(influence.scores(), brute_force.scores(ridge, scaled, y))
+
+
+def test_scaled_words_are_not_made_dense():
+    rng = np.random.default_rng(0)
+    X, y = sparse.random_array((2000, 3000), density=0.002, rng=rng), rng.normal(size=2000)
+    model = make_pipeline(pre.MaxAbsScaler(), lm.Ridge(tol=1e-8)).fit(X.tocsr(), y)
+    assert Influence(model, X.tocsr(), y).engine == "exact leave-one-out, preprocessing held fixed"
 
 
 def test_a_support_vector_machine_holds_its_scaler_fixed():
