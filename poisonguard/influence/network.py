@@ -6,10 +6,11 @@ grows with the rows runs on the network's own device.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from poisonguard.influence import losses
 
@@ -72,8 +73,14 @@ class Network(Protocol):
     xp: Any  # numpy or torch.
     layouts: list[Layout]
 
-    def raw(self, X: Any) -> np.ndarray:
-        """(rows, raw outputs): logits, or a regression's predictions before any link."""
+    def raw(self, X: Any, flat: np.ndarray | None = None) -> np.ndarray:
+        """(rows, raw outputs): logits, or a regression's predictions before any link.
+
+        `flat` is other weights than its own, with all the layouts' values in a row.
+        """
+
+    def slope(self, X: Any, gradient: np.ndarray, flat: np.ndarray) -> np.ndarray:
+        """The gradient of Σ gradient · raw(X) at these weights."""
 
     def jacobian(self, X: Any, kinks: bool = False) -> list[Block]:
         """One block for each layout, with its `kinks` if they are asked for."""
@@ -90,13 +97,25 @@ class Network(Protocol):
 
 @dataclass(frozen=True)
 class Head:
-    """The loss on the raw outputs, and the link from them to predictions."""
+    """The loss on the raw outputs, the link from them to predictions, and each row's loss."""
 
     loss: losses.Loss
     link: Callable[[np.ndarray], np.ndarray]
+    cumulant: Callable[[np.ndarray], np.ndarray]  # The loss is this less y · f.
+
+    def value(self, f: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self.cumulant(f).sum(axis=0) - (y * f).sum(axis=0)
 
 
-REGRESSION = Head(losses.squared, losses.IDENTITY.predict)
-BINARY = Head(losses.logistic, losses.LOGIT.predict)
-MULTICLASS = Head(losses.multinomial, losses.SOFTMAX.predict)
-MULTILABEL = Head(losses.logistic, expit)
+def _half_square(f: np.ndarray) -> np.ndarray:
+    return f**2 / 2
+
+
+_softplus = partial(np.logaddexp, 0)
+REGRESSION = Head(losses.squared, losses.IDENTITY.predict, _half_square)
+POISSON = Head(partial(losses.tweedie, power=1), losses.LOG.predict, losses.LOG.predict)
+BINARY = Head(losses.logistic, losses.LOGIT.predict, _softplus)
+MULTICLASS = Head(
+    losses.multinomial, losses.SOFTMAX.predict, partial(logsumexp, axis=0, keepdims=True)
+)
+MULTILABEL = Head(losses.logistic, expit, _softplus)

@@ -77,6 +77,8 @@ class Inverse:
     directions: Directions
     dense: Array
     diagonals: list[Array]
+    # If the network is at a minimum, with the whole Hessian: each weight's decay, and the inverse.
+    minimum: tuple[np.ndarray, np.ndarray] | None = None
 
     def solve(self, gradients: list[Block]) -> list[Array]:
         """(rows, units, inputs) steps for each block, from each row's turned gradient."""
@@ -111,13 +113,17 @@ def invert(network: Network, fit: Fit, loss: Derivatives, weights: np.ndarray) -
     decays, left = _decay_and_rest(network.layouts, list(map(network.get, gradients)))
     least = LEAST_DAMPING * max(each.max() for each in diagonals) + np.finfo(np.float32).tiny
     dampings = decays + max(DAMPING_PER_GRADIENT * left, least)
-    matrix += np.diag(np.repeat(dampings, [len(units) for units, _ in directions.dense]))
+    sizes, at_minimum = [len(units) for units, _ in directions.dense], False
+    matrix += np.diag(np.repeat(dampings, sizes))
     if left < AT_MINIMUM * decays.max() and len(matrix) == count_weights(network):
         # At a minimum the whole Hessian is positive, and it predicts retraining better.
         whole = matrix + network.bend(fit.data.X, (loss.gradient * weights).T)
-        matrix = whole if linalg.eigvalsh(whole, subset_by_index=(0, 0))[0] > 0 else matrix
+        at_minimum = linalg.eigvalsh(whole, subset_by_index=(0, 0))[0] > 0
+        matrix = whole if at_minimum else matrix
     inverses = [network.put(1 / (d + each)) for d, each in zip(diagonals, dampings, strict=True)]
-    return Inverse(directions, network.put(np.linalg.inv(matrix)), inverses)
+    inverse = np.linalg.inv(matrix)
+    minimum = (np.repeat(decays, sizes), inverse) if at_minimum else None
+    return Inverse(directions, network.put(inverse), inverses, minimum)
 
 
 def count_weights(network: Network) -> int:

@@ -6,6 +6,7 @@ leverage factor, and its effect on the raw outputs goes through the link unlinea
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from poisonguard.influence.network_curvature import (
     invert,
     row_width,
 )
+from poisonguard.influence.network_solves import solved_weights
 from poisonguard.influence.probing import (
     FEWEST_PROBES,
     TOP_ROWS,
@@ -35,6 +37,8 @@ from poisonguard.influence.probing import (
 EXACT_WORK = 2**33  # Points × rows × outputs × weights that take about a fifth of a second.
 TOP_PROBES = 2048  # Drawn by importance, these put a mean within about 2%.
 POINT_CELLS = 2**25  # Numbers in the Jacobians of the points that are held at once.
+MOST_SOLVED = 100  # Rows solved in full. With 32, agreement with retraining is 0.92, not 0.99.
+SOLVE_WORK = 2**25  # Rows solved in full × rows × weights. On more rows, steps are shorter.
 MOST_LEVERAGE = 0.9  # Past it a step would leave the region where a network is near linear.
 
 
@@ -71,7 +75,10 @@ class NetworkEngine:
 
         def changes(rows: np.ndarray) -> np.ndarray:
             moves = [self._moves(part, parts) for part in self._in_pieces(rows, n_rows(X))]
-            return (base - self.head.link(raw + np.concatenate(moves))).swapaxes(1, 2)
+            moved = raw + np.concatenate(moves)
+            for place in np.flatnonzero(np.isin(rows, list(self._solved))):
+                moved[place] = self.network.raw(X, self._solved[rows[place]]).T
+            return (base - self.head.link(moved)).swapaxes(1, 2)
 
         return changes
 
@@ -89,6 +96,19 @@ class NetworkEngine:
             probes = draw_probes(importance, TOP_PROBES)
             scores[highest] = self._weighted_shift(highest, X, *probes)
         return scores
+
+    @cached_property
+    def _solved(self) -> dict[int, np.ndarray]:
+        """The weights without each of the rows whose steps are longest, if at a minimum."""
+        n, network, minimum = len(self.weights), self.network, self.inverse.minimum
+        count = min(MOST_SOLVED, SOLVE_WORK // (n * count_weights(network)))
+        if minimum is None or not count:
+            return {}
+        pieces = (self._steps(rows)[1:] for rows in self._in_pieces(np.arange(n), 0))
+        rows = top(np.concatenate([stretch * size for stretch, size in pieces]), count)
+        answers = targets(self.fit, len(self.loss.gradient))
+        X = self.fit.data.X
+        return solved_weights(network, self.head, X, answers, self.weights, minimum, rows)
 
     def _weighted_shift(
         self, rows: np.ndarray, X: Any, probes: np.ndarray, weights: np.ndarray
@@ -108,12 +128,12 @@ class NetworkEngine:
 
     def _moves(self, rows: np.ndarray, points: list[list[Block]]) -> np.ndarray:
         """(rows, raw outputs, points): how far the raw outputs go when each row is removed."""
-        steps, stretch = self._steps(rows)
+        steps, stretch, _ = self._steps(rows)
         moves = [self.network.get(sum(map(Block.moves, part, steps))) for part in points]
         return np.concatenate(moves).T * stretch[:, None, None]
 
-    def _steps(self, rows: np.ndarray) -> tuple[list[Array], np.ndarray]:
-        """Each row's step with the row still in the curvature, and the factor that takes it out."""
+    def _steps(self, rows: np.ndarray) -> tuple[list[Array], np.ndarray, np.ndarray]:
+        """Each row's step with the row in the curvature, the factor that takes it out, its size."""
         jacobian = self._jacobian(take(self.fit.data.X, rows))
         loss = self.loss.at(rows).weighted(self.weights[rows])
         slopes = self.network.put(loss.gradient.T)[:, None]
@@ -124,7 +144,7 @@ class NetworkEngine:
         )
         own = self.network.get(own)[..., 0].T
         gain = np.maximum((loss.gradient * own).sum(axis=0), np.finfo(float).tiny)
-        return steps, gain / (gain - np.clip(loss.along(own), 0, MOST_LEVERAGE * gain))
+        return steps, gain / (gain - np.clip(loss.along(own), 0, MOST_LEVERAGE * gain)), gain
 
     def _jacobian(self, X: Any) -> list[Block]:
         return self.inverse.directions.turn(self.network.jacobian(X))

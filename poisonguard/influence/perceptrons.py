@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,14 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.utils import check_array
 
 from poisonguard.containers import n_rows, take
-from poisonguard.influence import losses
 from poisonguard.influence.engine import Engine, Fit
 from poisonguard.influence.network import (
     BINARY,
     MULTICLASS,
     MULTILABEL,
+    POISSON,
     REGRESSION,
     Block,
-    Head,
     Kinks,
     Layout,
 )
@@ -31,7 +29,7 @@ Function = Callable[[np.ndarray], np.ndarray]
 
 HEADS = {
     "identity": REGRESSION,
-    "exp": Head(partial(losses.tweedie, power=1), losses.LOG.predict),
+    "exp": POISSON,
     "logistic": BINARY,
     "softmax": MULTICLASS,
 }
@@ -70,11 +68,16 @@ class Perceptron:
         self._exact = [layout.values for layout in self.layouts]
         self._quick = list(map(self.put, self._exact))
 
-    def raw(self, X: Any) -> np.ndarray:
-        parts = blocks(np.arange(n_rows(X)), sum(map(len, self._exact)), 2**22)
-        return np.vstack(
-            [self._forward(_numbers(take(X, p), float), self._exact)[-1] for p in parts]
-        )
+    def raw(self, X: Any, flat: np.ndarray | None = None) -> np.ndarray:
+        weights = self._exact if flat is None else self._shaped(flat)
+        parts = blocks(np.arange(n_rows(X)), sum(map(len, weights)), 2**22)
+        return np.vstack([self._forward(_numbers(take(X, p), float), weights)[-1] for p in parts])
+
+    def slope(self, X: Any, gradient: np.ndarray, flat: np.ndarray) -> np.ndarray:
+        weights = self._shaped(flat)
+        layers = self._forward(_numbers(X, float), weights)
+        parts = self._backward(layers, weights, gradient[:, None])
+        return np.concatenate([part.total(part.outputs[:, 0]).ravel() for part in parts])
 
     def jacobian(self, X: Any, kinks: bool = False) -> list[Block]:
         X = _numbers(X, np.float32)
@@ -91,16 +94,8 @@ class Perceptron:
 
     def bend(self, X: Any, gradient: np.ndarray) -> np.ndarray:
         X, flat = _numbers(X, float), np.concatenate([each.ravel() for each in self._exact])
-        ends = np.cumsum([each.size for each in self._exact])[:-1]
-
-        def slope_at(moved: np.ndarray) -> np.ndarray:
-            pieces = zip(np.split(moved, ends), self._exact, strict=True)
-            weights = [piece.reshape(like.shape) for piece, like in pieces]
-            parts = self._backward(self._forward(X, weights), weights, gradient[:, None])
-            return np.concatenate([part.total(part.outputs[:, 0]).ravel() for part in parts])
-
-        moved = np.array([slope_at(each) for each in flat + DIFFERENCE * np.eye(len(flat))])
-        columns = (moved - slope_at(flat)) / DIFFERENCE
+        moved = [self.slope(X, gradient, each) for each in flat + DIFFERENCE * np.eye(len(flat))]
+        columns = (moved - self.slope(X, gradient, flat)) / DIFFERENCE
         return (columns + columns.T) / 2
 
     def put(self, values: np.ndarray) -> np.ndarray:
@@ -108,6 +103,10 @@ class Perceptron:
 
     def get(self, values: np.ndarray) -> np.ndarray:
         return values.astype(float)
+
+    def _shaped(self, flat: np.ndarray) -> list[np.ndarray]:
+        pieces = np.split(flat, np.cumsum([each.size for each in self._exact])[:-1])
+        return [piece.reshape(like.shape) for piece, like in zip(pieces, self._exact, strict=True)]
 
     def _forward(self, X: Any, weights: list[np.ndarray]) -> list[Any]:
         """Each layer's input, and then the raw outputs."""

@@ -53,12 +53,12 @@ class Stretches:
     def _followed(self) -> list[tuple[np.ndarray, np.ndarray, Scaling]]:
         """Only the columns of scale 1, which shows that the scaler was fitted on these rows."""
         is_sparse, rows, followed = sparse.issparse(self.X), self.X.shape[0], []
-        X = self.X.tocsr() if is_sparse else np.asarray(self.X, dtype=float)
+        X: Any = self.X.tocsr() if is_sparse else np.asarray(self.X, dtype=float)
         if rows < 3 or rows * self.count > max(SMALL_CELLS, 4 * X.size):
             return []
         for columns, scaler in self.parts:
             values = X if len(columns) == X.shape[1] else X[:, columns]
-            values = values.toarray() if is_sparse else values
+            values = values.toarray() if sparse.issparse(values) else values
             scaling = SCALINGS[type(scaler)](scaler, values)
             if not (unit := np.isclose(scaling.scale, 1, atol=1e-4)).all():
                 columns, values = columns[unit], values[:, unit]

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
-from torch.func import functional_call, jacrev, vmap
+from torch.func import functional_call, grad, jacrev, vmap
 
 from poisonguard.containers import n_rows, take
 from poisonguard.influence.network import Block, Kinks, Layout
@@ -51,9 +51,13 @@ class TorchNetwork:
         self._weights = self._followed(trained)
         self.layouts = [self._layout(name, each) for name, each in self._weights.items()]
 
-    def raw(self, X: Any) -> np.ndarray:
-        parts = blocks(np.arange(n_rows(X)), self._row.numel(), BATCH_CELLS)
-        return np.vstack([self.get(self._forward({}, self._tensor(take(X, p)))) for p in parts])
+    def raw(self, X: Any, flat: np.ndarray | None = None) -> np.ndarray:
+        weights = {} if flat is None else self._shaped(self.put(flat))
+        parts = (take(X, p) for p in blocks(np.arange(n_rows(X)), self._row.numel(), BATCH_CELLS))
+        return np.vstack([self.get(self._forward(weights, self._tensor(p))) for p in parts])
+
+    def slope(self, X: Any, gradient: np.ndarray, flat: np.ndarray) -> np.ndarray:
+        return self._summed(partial(grad(self._weighted), self.put(flat)), X, gradient, 1)
 
     def jacobian(self, X: Any, kinks: bool = False) -> list[Block]:
         """For a dense layer, the derivative in a zero that is added to its output."""
@@ -94,27 +98,29 @@ class TorchNetwork:
         return list(found.values())
 
     def bend(self, X: Any, gradient: np.ndarray) -> np.ndarray:
-        shapes = {name: each.shape for name, each in self._weights.items()}
-
-        def weighted(flat: Tensor, rows: Tensor, slopes: Tensor) -> Tensor:
-            pieces = zip(
-                shapes.items(), flat.split([s.numel() for s in shapes.values()]), strict=True
-            )
-            weights = {name: piece.reshape(shape) for (name, shape), piece in pieces}
-            return (self._forward(weights, rows) * slopes).sum()
-
         flat = torch.cat([each.ravel() for each in self._weights.values()])
-        hessian = jacrev(jacrev(weighted), chunk_size=BEND_COLUMNS)
-        parts = blocks(np.arange(len(gradient)), self._row.numel() * BEND_COLUMNS, BATCH_CELLS)
-        with self._differentiating():
-            each = (hessian(flat, self._tensor(take(X, p)), self.put(gradient[p])) for p in parts)
-            return self.get(sum(each))
+        hessian = jacrev(jacrev(self._weighted), chunk_size=BEND_COLUMNS)
+        return self._summed(partial(hessian, flat), X, gradient, BEND_COLUMNS)
 
     def put(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=self._dtype, device=self._device)
 
     def get(self, values: Any) -> np.ndarray:
         return values.cpu().numpy().astype(float)
+
+    def _summed(self, derivative: Any, X: Any, gradient: np.ndarray, copies: int) -> np.ndarray:
+        parts = blocks(np.arange(len(gradient)), self._row.numel() * copies, BATCH_CELLS)
+        with self._differentiating():
+            each = (derivative(self._tensor(take(X, p)), self.put(gradient[p])) for p in parts)
+            return self.get(sum(each))
+
+    def _weighted(self, flat: Tensor, rows: Tensor, slopes: Tensor) -> Tensor:
+        return (self._forward(self._shaped(flat), rows) * slopes).sum()
+
+    def _shaped(self, flat: Tensor) -> Tensors:
+        pieces = flat.split([each.numel() for each in self._weights.values()])
+        pairs = zip(self._weights.items(), pieces, strict=True)
+        return {name: piece.reshape(like.shape) for (name, like), piece in pairs}
 
     @contextmanager
     def _differentiating(self) -> Iterator[None]:

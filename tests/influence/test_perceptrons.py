@@ -48,6 +48,16 @@ def test_a_converged_network_agrees_with_retraining(model, classes):
     assert_close(engine.changes(X[:30])(np.arange(12)), true, 0.1)
 
 
+def test_the_longest_steps_of_a_converged_network_are_solved_in_full():
+    X, y, _ = rows(150, 3)
+    model = MLPClassifier((5,), "tanh", alpha=0.3, **CONVERGED).fit(X, y)
+    influence = Influence(model, X, y)
+    highest = np.argsort(-influence.scores())[:20]
+    true = retrained_changes(model, X, y, 1.0, X[:30], highest)
+    errors = np.linalg.norm(influence._engine.changes(X[:30])(highest) - true, axis=(1, 2))
+    assert np.median(errors / np.linalg.norm(true, axis=(1, 2))) < 0.05
+
+
 def test_a_smooth_network_that_stopped_early_agrees_with_further_training():
     X, y = load_digits(return_X_y=True)
     X, y, new = X[:400] / 16, y[:400], X[400:500] / 16
