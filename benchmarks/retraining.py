@@ -6,7 +6,8 @@ The points are the 9th to 13th worst predicted of 100 held-out rows. Each of a p
 influential rows is given weight 0 in turn and training goes on, with the same batches as in a run
 that keeps every row. The difference between the two runs is the true change. Each cell gives the
 median over the points, and their range. Further runs show how far retraining agrees with itself: a
-CNN's take the batches in another order, and those of L-BFGS start from weights moved by 1%.
+CNN's take the batches in another order, and those of a converged ReLU network start from weights
+moved by 1%.
 """
 
 from copy import deepcopy
@@ -109,7 +110,8 @@ def mlp(settings, more, X, y, regression, seed):
         further.coefs_ = [each * rng.normal(1, nudge, each.shape) for each in further.coefs_]
         return predictions(further.fit(X, y, sample_weight=weights), x)
 
-    retrainings = [partial(retrained, run) for run in range(3 if "solver" in settings else 1)]
+    kinked = model.solver == "lbfgs" and model.activation == "relu"
+    retrainings = [partial(retrained, run) for run in range(3 if kinked else 1)]
     return compare(Influence(model, X, y), new, answers, retrainings, seed)
 
 

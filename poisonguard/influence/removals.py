@@ -23,7 +23,7 @@ TOLERANCES = tuple(0.2 / 2**halvings for halvings in range(9))
 CLOSER = 8  # The pilot rows and the highest rows are solved so many times more closely.
 CLOSEST = 1e-4  # For the highest rows where few take part. Its cost grows with their square.
 OF_SPREAD = 0.1  # The error allowed on the pilot rows. It keeps the rank correlation above 0.98.
-SCORE_ERRORS = (0.005, 0.03)  # The least and the most that this may be, of the mean score.
+SCORE_ERRORS = (0.005, 0.05)  # The least and the most that this may be, of the mean score.
 PILOT_TOLERANCE = 0.05  # Enough to tell the size of the changes.
 QUICK_CELLS = 2**16  # Support vectors times near rows, up to which the tightest takes no time.
 BLOCK_CELLS = 2**16  # ADMM's half a dozen arrays of this size stay in a core's cache.
@@ -31,8 +31,10 @@ WIDEST = 2048  # Where more rows take part anyway, they absorb a removal before 
 CROSSING = 8  # Of the far rows that a removal pushes across the margin, so many join in each round.
 FAR_ACROSS = 0.1  # Of a removal's largest move, as for the few other rows of a rare category.
 MOST_ROUNDS = 6  # Two do, unless thousands of rows lie just beside the margin.
+SETTLED = 0.03  # A change in the highest rows' sizes, from one round to the next.
 TOO_FEW = 0.15  # A change in the highest rows' sizes. Ordinary rows reach less far, and err less.
 SINGLE_CANCELLING = 1e3  # A change in β over the move that it makes, up to which float32 will do.
+ROUNDED = 1e-3  # The error in scores that float32 may add.
 FEW_FREE = 32  # Rows on the margin. With fewer, a removal may leave none to fix the intercept.
 PILOT_ROWS = 32  # Removals solved first, to set the step sizes and the tolerance for the rest.
 
@@ -97,7 +99,7 @@ def _widened(solver: "_Solver", block: np.ndarray, tolerance: float) -> tuple[Re
         if not left or len(solver.near) > WIDEST:
             break
         # Once the sizes have settled, only rows that are pushed far across can still matter.
-        least = FAR_ACROSS if _alike(before, sizes, SCORE_ERRORS[1]) else 0.0
+        least = FAR_ACROSS if _alike(before, sizes, SETTLED) else 0.0
         if not len(crossing := solver.crossing(block, changes, least)):
             break
         solver, block = solver.widened(crossing, block), np.arange(len(block))
@@ -144,6 +146,13 @@ class _Solver:
         self.dtype: Any = np.float32 if single else np.float64
         del self.splitting  # Before the next is made: it may take gigabytes.
         self.splitting = self.dual.splitting(self.near, K, moves, changes)
+        if (
+            single
+        ):  # It more than halves the time, so the pilot tries whether it does for all steps.
+            truth = self.sizes(pilot, self.solve(pilot, PILOT_TOLERANCE))
+            self.splitting.single = True
+            rough = self.sizes(pilot, self.solve(pilot, PILOT_TOLERANCE))
+            self.splitting.single = _alike(rough, truth, ROUNDED)
 
     def tolerance(self) -> float:
         """The loosest that gives the pilot rows about the same sizes as a much closer one."""

@@ -17,6 +17,8 @@ RELAXATION = 1.7  # Boyd et al. advise 1.5 to 1.8.
 class Splitting:
     """Changes u that minimise ½ uᵀKu − (residual + force)·u + ε‖β + u‖₁, given a solved β."""
 
+    single = False  # Whether float32 is known to do throughout.
+
     def __init__(
         self,
         K: np.ndarray,
@@ -49,20 +51,21 @@ class Splitting:
         `force` is (problems, rows + 1), and ends in Σu. `box` is the bounds on u, shaped
         (2, problems or 1, rows). The row `own` of each problem is removed, unless that is −1.
         """
-        base, pushed = np.zeros(force.shape), force.any(axis=1)
-        base[pushed] = force[pushed] @ self.response
-        pushes, boxed = self._iterate(base, box.astype(np.float32), own, tolerance)
+        response = self.quick if self.single else self.response
+        base, pushed = np.zeros(force.shape, response.dtype), force.any(axis=1)
+        base[pushed] = force[pushed].astype(response.dtype) @ response
+        change, pushes, boxed = self._iterate(base, box.astype(np.float32), own, tolerance)
         # K magnifies any rounding in u, so the last step is taken again in float64.
-        return self._step(self.response, pushes, base, own), boxed
+        return change if self.single else self._step(response, pushes, base, own), boxed
 
     def _iterate(
         self, base: np.ndarray, box: np.ndarray, own: np.ndarray, tolerance: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         base, beta = base.astype(np.float32), self.beta.astype(np.float32)
         change, going = self._step(self.quick, None, base, own), np.arange(len(base))
         state = change[:, :-1].copy()
         pushes = np.zeros_like(state)
-        found = np.empty_like(state), np.empty_like(state)
+        found = np.empty_like(change), np.empty_like(state), np.empty_like(state)
         for iteration in range(int(30 / tolerance**0.5)):
             boxed = _clip(state - _clip(state + beta, *self.kinks), *box)
             if iteration:
@@ -71,7 +74,7 @@ class Splitting:
             unsettled = change[:, :-1] - boxed
             state += RELAXATION * (iteration > 0) * unsettled
             if iteration < 4 or iteration % 4 == 0:
-                found[0][going], found[1][going] = pushes, boxed
+                found[0][going], found[1][going], found[2][going] = change, pushes, boxed
                 rest, whole = (np.square(each) @ self.lengths**2 for each in (unsettled, boxed))
                 left = rest > tolerance**2 * whole
                 going, base, state, own = (a[left] for a in (going, base, state, own))
