@@ -51,7 +51,7 @@ class Splitting:
         `force` is (problems, rows + 1), and ends in Σu. `box` is the bounds on u, shaped
         (2, problems or 1, rows). The row `own` of each problem is removed, unless that is −1.
         """
-        response = self.quick if self.single else self.response
+        response: np.ndarray = self.quick if self.single else self.response
         base, pushed = np.zeros(force.shape, response.dtype), force.any(axis=1)
         base[pushed] = force[pushed].astype(response.dtype) @ response
         change, pushes, boxed = self._iterate(base, box.astype(np.float32), own, tolerance)
