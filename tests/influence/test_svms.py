@@ -1,6 +1,7 @@
 """Support vector machines come close to real refits."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
@@ -90,11 +91,10 @@ def assert_highest_are_right(estimator, X, y):
     np.testing.assert_allclose(scores[rows], brute_force.scores(estimator, X, y, rows=rows), 0.1)
 
 
-def test_a_smooth_kernel_with_a_large_c_and_many_copies_of_one_row():
-    X, y, _ = make(2, rows=1200, columns=3)
-    y = y & (X[:, 0] > 1)
-    X[400:], y[400:] = X[:400][y[:400] == 0][0], 0
-    assert_highest_are_right(svm.SVC(C=100, gamma=0.005, tol=1e-6), X, y)
+def test_a_smooth_kernel_with_a_large_c_and_many_copies_of_one_row(shared):
+    frame = pd.read_parquet(shared / "data/tables/mammography.parquet").sample(3000, random_state=0)
+    y = frame.pop("calcification").to_numpy(str)
+    assert_highest_are_right(svm.SVC(C=10, gamma=0.01, tol=1e-6), scale(frame), y)
 
 
 @pytest.mark.parametrize("kernel", ["linear", "poly"])
