@@ -132,7 +132,7 @@ def reweighted(dual: Dual, target: np.ndarray) -> np.ndarray:
     """
     X, residual, kinks = dual.X, dual.residual, dual.epsilon * np.array([[1], [-1]])
     Z = np.column_stack([X, np.full(X.shape[0], dual.kernel.bias**0.5)])
-    near, slopes = CLOSE * np.abs(residual).mean(), np.array([dual.high, -dual.low]) / 2
+    near, slopes = CLOSE * (np.abs(residual).mean() or 1), np.array([dual.high, -dual.low]) / 2
     for _ in range(REWEIGHTINGS):
         weights = slopes / np.maximum(np.abs(residual - kinks), near)
         pulls = (weights * (target - kinks)).sum(axis=0) + slopes[0] - slopes[1]

@@ -85,6 +85,11 @@ def test_a_linear_svr_that_stopped_short_is_scored_at_its_minimum():
     assert_faithful(influence.scores()[rows], truth, correlation=0.97)
 
 
+def test_a_linear_svr_that_fits_many_rows_perfectly_leans_on_none():
+    X, y = make("number", rows=1500)[0], np.zeros(1500)
+    assert not analysed(svm.LinearSVR(), X, y).scores().any()
+
+
 def assert_highest_are_right(estimator, X, y):
     scores = analysed(estimator, X, y).scores()
     rows = np.argsort(-scores)[:10]
