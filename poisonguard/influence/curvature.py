@@ -38,6 +38,11 @@ class Curvature:
         self.problem, self.Z, self.theta, self.bends = problem, problem.Z, theta, bends
         self.active = problem.free & ((theta != 0) | (problem.l1 == 0))
 
+    @property
+    def one_step(self) -> bool:
+        """Whether one Newton step reaches the minimum."""
+        return self.problem.objective.quadratic and self.exact
+
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         """H⁻¹ v for each (outputs, columns) vector."""
         raise NotImplementedError

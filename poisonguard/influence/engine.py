@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from poisonguard.dataset import Dataset
-from poisonguard.influence.scalers import Stretches
 from poisonguard.predictions import Output, distance, output_of
+
+if TYPE_CHECKING:
+    from poisonguard.influence.scalers import Stretches
 
 Changes = Callable[[np.ndarray], np.ndarray]
 
@@ -23,7 +25,7 @@ class Fit:
     n_jobs: int | None = None
     seed: int = 0
     verbose: bool | None = None
-    stretches: Stretches | None = None  # Of a scaler that gave the rows their last form.
+    stretches: "Stretches | None" = None  # Of a scaler that gave the rows their last form.
 
     @property
     def output(self) -> Output:

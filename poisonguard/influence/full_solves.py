@@ -33,9 +33,14 @@ class FullSolves:
     regression: bool
 
     @cached_property
+    def drifting(self) -> np.ndarray:
+        """Whether each row's removal changes more of the objective than its own loss."""
+        none = np.zeros(self.curvature.Z.shape[0], dtype=bool)
+        return np.any([none, *(each.matters for each in self.drifts)], axis=0)
+
+    @cached_property
     def needed(self) -> bool:
-        exact = self.curvature.problem.objective.quadratic and self.curvature.exact
-        return not exact or any(each.matters.any() for each in self.drifts)
+        return not self.curvature.one_step or bool(self.drifting.any())
 
     @cached_property
     def usual(self) -> Solved:
@@ -77,8 +82,7 @@ class FullSolves:
         gradient = self.curvature.bends.gradient
         most = SOLVE_CELLS // (len(gradient) * max(self.curvature.Z.shape))
         if most >= gradient.shape[1]:
-            moving = [gradient.any(axis=0), *(each.matters for each in self.drifts)]
-            return np.flatnonzero(np.any(moving, axis=0))
+            return np.flatnonzero(gradient.any(axis=0) | self.drifting)
         size = np.abs((self._own * gradient).sum(axis=0))
         chosen = [top(size, most if most >= TOP_ROWS else 0), top(size * self._long, TOP_ROWS)]
         chosen += [top(each.excess, max(most, TOP_ROWS)) for each in self.drifts]

@@ -25,8 +25,7 @@ FEWER = 3  # A rough move errs by a quarter of its size, so its correction takes
 
 def linear_scores(engine: "Newton", Z: Any) -> np.ndarray:
     rows, size = np.arange(len(engine.fit.data)), Z.shape[0] * len(engine.theta)
-    quadratic = engine.problem.objective.quadratic and engine.curvature.exact
-    if quadratic and len(rows) * size <= EXACT_PAIRS:
+    if engine.curvature.one_step and len(rows) * size <= EXACT_PAIRS:
         return _all_pairs(engine, Z)
     probes = Probes(engine, Z)
     if len(rows) * size <= FULL_CELLS:
@@ -51,10 +50,8 @@ def _corrected(probes: Probes, scores: np.ndarray, count: int) -> np.ndarray:
     scores[rows] = probes.by_row(rows)
     solved = engine.solves.solve(np.sort(top(scores, TOP_ROWS)))
     truth = probes.closely(solved.rows, engine.changes_at(probes.many, solved))
-    check, few = (
-        Check(solved.rows, truth, CURVATURE_AGREEMENT),
-        min(count, probes.most // 2) // FEWER,
-    )
+    check = Check(solved.rows, truth, CURVATURE_AGREEMENT)
+    few = min(count, probes.most // 2) // FEWER
     # On a hinge the two curvatures differ too much, pair by pair, for a few probes to tell.
     worthwhile = few >= FEWEST_PROBES and engine.problem.objective.loss is not rounded_hinge
     if worthwhile and engine.refined is not curvature and check.growth(scores) > 1:
@@ -67,7 +64,7 @@ def _corrected(probes: Probes, scores: np.ndarray, count: int) -> np.ndarray:
 
 def _all_pairs(engine: "Newton", Z: Any) -> np.ndarray:
     rows, evenly = np.arange(len(engine.fit.data)), np.full(Z.shape[0], 1 / Z.shape[0])
-    drifting = np.any([rows < 0, *(each.matters for each in engine.drifts)], axis=0)
+    drifting = engine.solves.drifting
     scores = None if drifting.mean() > 0.5 else _symmetric(engine, Z)
     scores, rows = (0.0 * rows, rows) if scores is None else (scores, rows[drifting])
     scores[rows] = linearised(engine, engine.curvature, rows, Z, evenly)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from poisonguard.influence.inverses import Inverse, inverse_root
-from poisonguard.influence.matrices import column_squares, over, row_squares
+from poisonguard.influence.matrices import column_squares, gram, over, row_squares
 
 RANK = 48  # Directions kept in full beside the diagonal: text has about so many strong topics.
 SETTLED = 0.01  # A change in the rows' weights that is far below the approximation's own error.
@@ -132,5 +132,4 @@ def _columns(probes: Any) -> np.ndarray:
 
 
 def _orthonormal(vectors: np.ndarray) -> np.ndarray:
-    exact = vectors.astype(float)
-    return vectors @ inverse_root(exact.T @ exact).astype(np.float32)
+    return vectors @ inverse_root(gram(vectors, np.ones(len(vectors)))).astype(np.float32)

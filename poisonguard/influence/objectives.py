@@ -104,7 +104,7 @@ def _logistic(fit: Fit) -> Objective:
         indicators(fit),
         by_class(fit, count_weights=True),
         *_logistic_penalty(model),
-        bias_column=bias_column(model) if model.solver == "liblinear" else None,
+        bias_column=_logistic_bias(model),
     )
 
 
@@ -119,8 +119,12 @@ def _one_vs_rest(fit: Fit) -> Objective | None:
         indicators(fit),
         against_the_rest(fit, parts[0].class_weight),
         *_logistic_penalty(parts[0]),
-        bias_column=bias_column(parts[0]) if parts[0].solver == "liblinear" else None,
+        bias_column=_logistic_bias(parts[0]),
     )
+
+
+def _logistic_bias(model: Any) -> float | None:
+    return bias_column(model) if model.solver == "liblinear" else None
 
 
 def _logistic_penalty(model: Any) -> tuple[float, float]:

@@ -27,7 +27,7 @@ def optimum(problem: Problem, fitted: np.ndarray) -> tuple[Curvature, str] | Non
     curvature = curvature_at(problem, fitted, before)
     tolerance = 1e-8 if quadratic or raw.size < 10_000 else 1e-2
     steps = 50
-    if quadratic and curvature.exact:  # One step solves it, and on small data one mends rounding.
+    if curvature.one_step:  # On small data, a second step mends rounding.
         steps = 2 if raw.size < 100_000 else 1
     theta = minimise(problem, fitted, weights[None], curvature.precondition, tolerance, steps)[0]
     polished = forward(theta, problem.Z)

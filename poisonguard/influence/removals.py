@@ -82,7 +82,7 @@ def removals(
         sizes = solver.sizes(every, changes, own)
         if not len(highest := np.union1d(top(sizes, 2 * TOP_ROWS), top(own, TOP_ROWS))):
             return [found]
-        affordable = max(CLOSEST * (len(near) / FEW) ** 2, CLOSEST)
+        affordable = CLOSEST * max(len(near) / FEW, 1) ** 2
         again, closer = _widened(solver, highest, min(tolerance / CLOSER, affordable))
         if len(again.near) == len(near) or _alike(sizes[highest], closer, TOO_FEW):
             break
@@ -146,9 +146,7 @@ class _Solver:
         self.dtype: Any = np.float32 if single else np.float64
         del self.splitting  # Before the next is made: it may take gigabytes.
         self.splitting = self.dual.splitting(self.near, K, moves, changes)
-        if (
-            single
-        ):  # It more than halves the time, so the pilot tries whether it does for all steps.
+        if single:  # The pilot tries whether float32 does for every step, which halves the time.
             truth = self.sizes(pilot, self.solve(pilot, PILOT_TOLERANCE))
             self.splitting.single = True
             rough = self.sizes(pilot, self.solve(pilot, PILOT_TOLERANCE))

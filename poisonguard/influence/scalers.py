@@ -11,6 +11,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
+from poisonguard.influence.matrices import dense
+
 SMALL_CELLS = 2**22  # Scaled columns are made dense: up to this size, or 4 times the stored cells.
 CONSTANT = 1e-6  # Of a column's scale: all that rounding leaves where one row was the only change.
 
@@ -57,8 +59,7 @@ class Stretches:
         if rows < 3 or rows * self.count > max(SMALL_CELLS, 4 * X.size):
             return []
         for columns, scaler in self.parts:
-            values = X if len(columns) == X.shape[1] else X[:, columns]
-            values = values.toarray() if sparse.issparse(values) else values
+            values = dense(X if len(columns) == X.shape[1] else X[:, columns])
             scaling = SCALINGS[type(scaler)](scaler, values)
             if not (unit := np.isclose(scaling.scale, 1, atol=1e-4)).all():
                 columns, values = columns[unit], values[:, unit]
