@@ -13,7 +13,7 @@ import pandas as pd
 
 from poisonguard import PoisonGuard, run_drill
 from poisonguard.cli.pipelines import build_model
-from poisonguard.cli.problem import Problem
+from poisonguard.cli.task import Task
 from poisonguard.tables import Spelling, read_table
 
 OUTCOMES = ["harmless", "caught", "blocked", "slipped"]
@@ -23,7 +23,7 @@ def problem_of(folder, entry):
     task = "regression" if entry["task"] == "regression" else "classification"
     provenance = [name for name in (entry["group"], entry["time"]) if name]
     table = read_table(folder / entry["file"], Spelling())
-    return Problem.of(table, entry["target"], task, provenance)
+    return Task.of(table, entry["target"], task, provenance)
 
 
 def trials(problem, model, rows, seed):

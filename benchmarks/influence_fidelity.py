@@ -30,7 +30,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 
 from poisonguard import Influence
-from poisonguard.predictions import distance, predictions
+from poisonguard.estimators.predictions import distance, predictions
 
 
 def load(shared, name, rows):

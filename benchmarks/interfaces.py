@@ -24,10 +24,10 @@ from sklearn.base import clone
 
 import poisonguard
 from poisonguard.cli.pipelines import build_model
-from poisonguard.cli.problem import Problem
+from poisonguard.cli.task import Task
 from poisonguard.tables import read_table
 from poisonguard.tables.writing import write_table
-from poisonguard.tracking.runs import start_run
+from poisonguard.tracking.store.runs import start_run
 
 COMMAND = [str(Path(sys.executable).with_name("poisonguard"))]
 SCAN = [*COMMAND, "scan", "table.csv", "--target", "y", "--json"]
@@ -70,7 +70,7 @@ def command(*arguments: str) -> Callable[[], None]:
 def python_steps() -> Iterator[Step]:
     path = Path("table.csv")
     table = read_table(path)
-    problem = Problem.of(table, "y")
+    problem = Task.of(table, "y")
     X, y, model = problem.X, problem.y, build_model(problem)
     guard = poisonguard.PoisonGuard(clone(model), random_state=0)
     logged = []
@@ -80,7 +80,7 @@ def python_steps() -> Iterator[Step]:
             logged.append(poisonguard.log_model(guard.fit(X, y)))
 
     yield "`pandas.read_csv`", lambda: pd.read_csv(path)
-    yield "Read and type the CSV", lambda: Problem.of(read_table(path), "y")
+    yield "Read and type the CSV", lambda: Task.of(read_table(path), "y")
     yield "Write the cleaned CSV", lambda: write_table(table, y.notna().to_numpy(), Path("out.csv"))
     yield "Plain `fit`", lambda: model.fit(X, y)
     yield "`fit`", lambda: guard.fit(X, y)

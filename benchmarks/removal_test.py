@@ -22,7 +22,7 @@ from sklearn.preprocessing import scale
 from xgboost import XGBClassifier, XGBRegressor
 
 from poisonguard import Influence
-from poisonguard.predictions import predictions
+from poisonguard.estimators.predictions import predictions
 
 TABLES = ("spambase", "concrete", "california_housing", "adult", "segment", "wine_quality")
 ROWS, REMOVED, RANDOM_SETS = 1000, 10, 6

@@ -21,7 +21,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from torch import nn
 
 from poisonguard import Influence
-from poisonguard.predictions import predictions
+from poisonguard.estimators.predictions import predictions
 
 ROWS, TOP, POINTS = 1000, 100, slice(8, 13)
 CONVERGED = {"solver": "lbfgs", "alpha": 1, "tol": 1e-8, "max_iter": 2000}

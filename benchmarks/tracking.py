@@ -16,8 +16,8 @@ import pandas as pd
 from sklearn.linear_model import Ridge
 
 import poisonguard
-from poisonguard.tracking.gate import check_model
-from poisonguard.tracking.runs import connect
+from poisonguard.tracking.gate.decision import check_model
+from poisonguard.tracking.store.runs import connect
 
 COLUMNS = 20
 TYPO_SHARE = 0.01

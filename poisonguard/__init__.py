@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from poisonguard.drill import run_drill as run_drill
     from poisonguard.errors import GateError as GateError
+    from poisonguard.explain.analysis import Influence as Influence
     from poisonguard.guard import PoisonGuard as PoisonGuard
-    from poisonguard.influence import Influence as Influence
     from poisonguard.report.policy import Policy as Policy
-    from poisonguard.tracking.audits import log_audit as log_audit
-    from poisonguard.tracking.gate import register_model as register_model
-    from poisonguard.tracking.models import log_model as log_model
+    from poisonguard.tracking.gate.decision import register_model as register_model
+    from poisonguard.tracking.log.audit import log_audit as log_audit
+    from poisonguard.tracking.log.model import log_model as log_model
 
 # Each name loads on first use, so that `poisonguard --help` waits for no heavy library.
 _HOMES = {
     "GateError": "errors",
-    "Influence": "influence",
+    "Influence": "explain.analysis",
     "PoisonGuard": "guard",
     "Policy": "report.policy",
-    "log_audit": "tracking.audits",
-    "log_model": "tracking.models",
-    "register_model": "tracking.gate",
+    "log_audit": "tracking.log.audit",
+    "log_model": "tracking.log.model",
+    "register_model": "tracking.gate.decision",
     "run_drill": "drill",
 }
 __all__ = list(_HOMES)

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.pipeline import Pipeline
 
-from poisonguard.checks import check_sample, check_survivors, check_trusted
-from poisonguard.containers import take
-from poisonguard.dataset import Dataset
+from poisonguard.data.containers import take
+from poisonguard.data.dataset import Dataset
+from poisonguard.data.schema import rejected_rows
 from poisonguard.detection import above_threshold, search
+from poisonguard.detection.limits import within_limits
+from poisonguard.estimators import structure
+from poisonguard.estimators.fitting import fit_clone, refit, spare, tolerant
+from poisonguard.estimators.predictions import distance, output_of, predictions
+from poisonguard.estimators.validation import check_sample, check_survivors, check_trusted
+from poisonguard.explain.analysis import Influence
 from poisonguard.findings import Finding, Verdict, count_rows, mask
-from poisonguard.fitting import fit_clone, refit, spare, tolerant
-from poisonguard.influence import Influence, check_size
-from poisonguard.limits import within_limits
-from poisonguard.predictions import distance, output_of, predictions
+from poisonguard.influence import check_size
 from poisonguard.report import Evidence, Report
-from poisonguard.schema import rejected_rows
-from poisonguard.tracking.hooks import History
 
 SHIFT_ROWS = 20_000  # A mean over this many rows is within about 1% of the mean over all.
 
@@ -36,6 +36,15 @@ class Settings:
     seed: int
     n_jobs: int | None
     verbose: bool | None
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """What earlier audits say about the rows of this fit."""
+
+    verdicts: tuple[Verdict, ...] = ()
+    approved: Dataset | None = None  # The approved model's cleaned rows, in the container of X.
+    new_rows: np.ndarray | None = None  # Positions of the rows that are not among those.
 
 
 def audit(
@@ -93,13 +102,12 @@ def audit(
     flagged = mask((finding for finding in found if finding.outcome == "flagged"), len(data))
     refitting = settings.refit and bool(flagged.any())
     final = _cleaned(estimator, data, gone, flagged) if refitting else first
-    last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     return final, Report(
         findings=(*sorted(found, key=lambda finding: -(finding.shift or 0.0)), *excluded),
         influence=influence,
         output=output_of(first),
         engine=analysis.engine,
-        estimator=type(last).__name__,
+        estimator=type(structure.final(estimator, ("pipeline",))).__name__,
         threshold=settings.threshold,
         max_removed=settings.max_removed,
         digest=data.digest(),

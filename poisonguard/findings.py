@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 Outcome = Literal["flagged", "held"]
+Output = Literal["probability", "decision", "label", "target"]  # What a shift is measured on.
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,18 +12,20 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from poisonguard.audit import Settings, audit
-from poisonguard.checks import check_classes, check_estimator
-from poisonguard.dataset import Dataset
+from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
-from poisonguard.fitting import seeded
+from poisonguard.estimators.fitting import seeded
+from poisonguard.estimators.structure import Guard
+from poisonguard.estimators.validation import check_classes, check_estimator
 from poisonguard.tracking import hooks
+from poisonguard.tracking.autolog import autolog_paused
 
 
 def _inner_has(method: str) -> Callable[["PoisonGuard"], bool]:
     return lambda guard: hasattr(getattr(guard, "estimator_", guard.estimator), method)
 
 
-class PoisonGuard(MetaEstimatorMixin, BaseEstimator):
+class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
     """Fit an estimator, find the training rows that poison it, and refit without them.
 
     Parameters
@@ -124,7 +126,7 @@ class PoisonGuard(MetaEstimatorMixin, BaseEstimator):
             raise InputError("Pass X_trusted and y_trusted together.")
         trusted = None if X_trusted is None else _trusted(X_trusted, y_trusted)
         history = hooks.recall(self, data)
-        with hooks.autolog_paused():
+        with autolog_paused():
             self.estimator_, self.report_ = audit(
                 seeded(self.estimator, settings.seed),
                 data,

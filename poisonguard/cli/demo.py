@@ -27,7 +27,7 @@ def demo() -> None:
     from sklearn.preprocessing import StandardScaler
 
     from poisonguard.guard import PoisonGuard
-    from poisonguard.tracking.runs import ui_command
+    from poisonguard.tracking.store.runs import ui_command
 
     X, y, X_test, y_test = poisoned_tumours()
     say(f"Poison: {PLANTED_ROWS} forged rows among {len(y)} look malignant but say benign.")
@@ -79,9 +79,9 @@ def _local_store() -> str:
 
 
 def _train_and_register(guard: Any, X: Any, y: Any, name: str, store: str) -> None:
-    from poisonguard.tracking.gate import register_model
-    from poisonguard.tracking.models import log_model
-    from poisonguard.tracking.runs import start_run
+    from poisonguard.tracking.gate.decision import register_model
+    from poisonguard.tracking.log.model import log_model
+    from poisonguard.tracking.store.runs import start_run
 
     with start_run(NAME, name, store):
         logged = log_model(guard.fit(X, y), name="model")

@@ -39,12 +39,12 @@ def drill(
 ) -> None:
     """Plant each kind of attack in a copy of a table, and report what the guard does about it."""
     from poisonguard.cli.pipelines import build_model
-    from poisonguard.cli.problem import Problem
+    from poisonguard.cli.task import Task
     from poisonguard.drill import run_drill
     from poisonguard.tables import Spelling, read_table
 
     table = read_table(file, Spelling(sheet, encoding, decimal, dates, delimiter))
-    problem = Problem.of(table, target, task, provenance, ignore, types)
+    problem = Task.of(table, target, task, provenance, ignore, types)
     if not as_json:
         say(f"{problem}\n")
     with redirect_stdout(sys.stderr):  # What a user's model prints is no part of the result.

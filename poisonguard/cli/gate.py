@@ -34,8 +34,8 @@ def gate(
     as_json: Json = False,
 ) -> None:
     """Pass a model only if a passing audit covers it, and register it on request."""
-    from poisonguard.tracking import gate as gates
-    from poisonguard.tracking.runs import connect
+    from poisonguard.tracking.gate import decision as gates
+    from poisonguard.tracking.store.runs import connect
 
     rules = gates.as_policy(policy)
     if override is not None and register is None and alias is None:

@@ -20,9 +20,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from poisonguard.checks import check_estimator
-from poisonguard.cli.problem import WORD, Problem
+from poisonguard.cli.task import WORD, Task
 from poisonguard.errors import InputError, unknown
+from poisonguard.estimators.structure import SINGLE, pipelines
+from poisonguard.estimators.validation import check_estimator
 
 ONE_HOT_COLUMNS = 30  # For each column of categories. The rarer ones share a column.
 FEWEST_PER_CATEGORY = 5  # A rarer category would let one row set its own coefficient.
@@ -33,7 +34,7 @@ MOST_CELLS = 10**9  # Of a dense encoded table: 8 GB, of which a fit holds a few
 BOOSTING = {"max_iter": 100, "max_leaf_nodes": 15, "l2_regularization": 1, "early_stopping": False}
 
 
-def build_model(problem: Problem, model: str = "linear") -> Pipeline:
+def build_model(problem: Task, model: str = "linear") -> Pipeline:
     """An unfitted Pipeline for "linear", "boosted" or "module:factory"."""
     classify = problem.task == "classification"
     if model == "linear":
@@ -45,7 +46,7 @@ def build_model(problem: Problem, model: str = "linear") -> Pipeline:
         last = _from_factory(model, problem.task)
     else:
         raise unknown("model", model, ["linear", "boosted", "module:factory"])
-    if not isinstance(getattr(last, "estimator", last), Pipeline):
+    if not pipelines(last, (*SINGLE, "meta", "guard")):
         return Pipeline([("encoder", _encoder(problem, model == "linear")), ("model", last)])
     if list(problem.X) == list(problem.kinds):
         return last
@@ -73,7 +74,7 @@ def _from_factory(model: str, task: str) -> Any:
     return estimator
 
 
-def _encoder(problem: Problem, takes_sparse: bool) -> ColumnTransformer:
+def _encoder(problem: Task, takes_sparse: bool) -> ColumnTransformer:
     def of(kind: str) -> list[str]:
         return [name for name, each in problem.kinds.items() if each == kind]
 

@@ -11,7 +11,7 @@ from poisonguard.cli.terminal import say
 if TYPE_CHECKING:
     import pandas as pd
 
-    from poisonguard.tracking.stored import Audit
+    from poisonguard.tracking.store.audit_format import Audit
 
 SHOWN_COLUMNS = 8
 
@@ -43,16 +43,16 @@ def review(
 
     from poisonguard.findings import count_rows
     from poisonguard.report.policy import Policy
-    from poisonguard.tracking import review as reviews
-    from poisonguard.tracking.gate import current_user
-    from poisonguard.tracking.runs import connect
-    from poisonguard.tracking.store import Store
-    from poisonguard.tracking.verdicts import answers_in, record_verdict, tally
+    from poisonguard.tracking.gate.decision import current_user
+    from poisonguard.tracking.review import commands as reviews
+    from poisonguard.tracking.review.verdicts import record_verdict, tally, verdict_log
+    from poisonguard.tracking.store.client import Store
+    from poisonguard.tracking.store.runs import connect
 
     connect()
     store = Store()
     found = reviews.find_audit(store, target, audit)
-    answers = answers_in(store, found.run.info.experiment_id)
+    answers = verdict_log(store, found.run.info.experiment_id)
     rows = reviews.standing(found, answers)
     kept, dropped = (
         np.union1d(
@@ -66,7 +66,7 @@ def review(
         if len(positions):
             record_verdict(found, positions, is_keep, author or current_user())
     if len(kept) or len(dropped):
-        answers = answers_in(store, found.run.info.experiment_id)
+        answers = verdict_log(store, found.run.info.experiment_id)
         rows = reviews.standing(found, answers)
 
     reasons = Policy().objections(tally(found, answers))
@@ -96,7 +96,7 @@ def _json(
 
 def _list_findings(findings: "pd.DataFrame", limit: int) -> None:
     from poisonguard.findings import count_rows
-    from poisonguard.report.wording import number, plain
+    from poisonguard.utils.formatting import number, plain
 
     waiting_first = findings.sort_values("waiting", key=lambda count: count == 0, kind="stable")
     for line in waiting_first.head(limit).to_dict("records"):
@@ -112,8 +112,8 @@ def _list_findings(findings: "pd.DataFrame", limit: int) -> None:
 
 
 def _list_rows(audit: "Audit", rows: "pd.DataFrame", limit: int) -> None:
-    from poisonguard.report.wording import plain
-    from poisonguard.tracking.review import values_of
+    from poisonguard.tracking.review.commands import values_of
+    from poisonguard.utils.formatting import plain
 
     listed = rows.head(limit)
     values = values_of(audit, listed["row"].tolist(), SHOWN_COLUMNS)

@@ -13,7 +13,7 @@ from poisonguard.cli.terminal import BLOCKED, say
 from poisonguard.errors import InputError
 
 if TYPE_CHECKING:
-    from poisonguard.cli.problem import Problem
+    from poisonguard.cli.task import Task
     from poisonguard.report import Report
     from poisonguard.tables import Spelling
 
@@ -66,7 +66,7 @@ def scan(
 
     Exits with 0 if the audit passes, 1 if it is blocked, and 2 for an error.
     """
-    from poisonguard.cli.problem import Problem
+    from poisonguard.cli.task import Task
     from poisonguard.tables import Spelling, read_table
     from poisonguard.tables.saving import check_outputs, replacing
     from poisonguard.tables.writing import check_format, write_table
@@ -78,7 +78,7 @@ def scan(
     table = read_table(file, Spelling(sheet, encoding, decimal, dates, delimiter))
     if cleaned:
         check_format(table, cleaned)
-    problem, checks = Problem.of(table, target, task, provenance, ignore, types), None
+    problem, checks = Task.of(table, target, task, provenance, ignore, types), None
     if schema:
         from poisonguard.cli.schemas import read_schema, under_schema
 
@@ -117,7 +117,7 @@ def scan(
 
 
 def _samples(
-    problem: "Problem", spelling: "Spelling", trusted: Path | None, deploy: Path | None
+    problem: "Task", spelling: "Spelling", trusted: Path | None, deploy: Path | None
 ) -> dict[str, Any]:
     """The arguments of `fit` that other files supply."""
     from dataclasses import replace
@@ -127,29 +127,29 @@ def _samples(
     samples, spelling = {}, replace(spelling, sheet=None, delimiter=None)
     if trusted:
         table = read_table(trusted, spelling)
-        samples = {"X_trusted": problem.features_in(table), "y_trusted": problem.answers_in(table)}
+        samples = {"X_trusted": problem.features_in(table), "y_trusted": problem.verdict_log(table)}
     if deploy:
         samples["X_deploy"] = problem.features_in(read_table(deploy, spelling))
     return samples
 
 
 def _fit(
-    guard: Any, problem: "Problem", samples: dict[str, Any], experiment: str | None, name: str
+    guard: Any, problem: "Task", samples: dict[str, Any], experiment: str | None, name: str
 ) -> dict[str, str | None]:
     """Fit the guard, and say where it was logged."""
     if not guard.track:
         guard.fit(problem.X, problem.y, provenance=problem.provenance, **samples)
         return {"run_id": None, "model_uri": None}
 
-    from poisonguard.tracking.models import log_model
-    from poisonguard.tracking.runs import start_run
+    from poisonguard.tracking.log.model import log_model
+    from poisonguard.tracking.store.runs import start_run
 
     with start_run(experiment, name) as run_id:
         guard.fit(problem.X, problem.y, provenance=problem.provenance, **samples)
         return {"run_id": run_id, "model_uri": log_model(guard, name="model").model_uri}
 
 
-def _result(problem: "Problem", report: "Report") -> dict[str, Any]:
+def _result(problem: "Task", report: "Report") -> dict[str, Any]:
     findings = [
         {
             "outcome": finding.outcome,
@@ -178,7 +178,7 @@ def _result(problem: "Problem", report: "Report") -> dict[str, Any]:
 def _summary(report: "Report", logged: dict[str, str | None], outputs: list[Path]) -> str:
     lines = [str(report), "", *(f"Wrote {path}" for path in outputs)]
     if uri := logged["model_uri"]:
-        from poisonguard.tracking.runs import ui_command
+        from poisonguard.tracking.store.runs import ui_command
 
         if report.held.any():
             lines.append(f"Review:   poisonguard review {uri}")

@@ -9,7 +9,7 @@ import yaml
 from pandera.errors import SchemaDefinitionError, SchemaInitError
 from pandera.pandas import DataFrameSchema
 
-from poisonguard.cli.problem import Problem
+from poisonguard.cli.task import Task
 from poisonguard.errors import InputError
 from poisonguard.tables import Table, read_column
 
@@ -32,7 +32,7 @@ def read_schema(path: Path) -> DataFrameSchema:
     return schema
 
 
-def under_schema(problem: Problem, table: Table, schema: Any) -> tuple[Problem, Any]:
+def under_schema(problem: Task, table: Table, schema: Any) -> tuple[Task, Any]:
     """X with the left-out columns that the schema checks, and a schema that allows for files.
 
     A file does not say whether 3 is an integer or a float, so columns are coerced for the checks.

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from poisonguard.detection.space import BLOCK_ROWS, Points
+from poisonguard.detection.features import BLOCK_ROWS, Points
 
 FARTHEST = 30.0  # Scaled values are clipped here, which keeps float32 distances accurate.
 

@@ -7,8 +7,8 @@ import numpy as np
 
 # How often honest data takes the shape, which decides what a contradiction leads to.
 #   clear:     hardly ever. Flagged.
-#   copies:    as clear, and so far from any honest shape that the stiff witness counts too.
-#   extreme:   rows beyond the data, where no witness can see. The user's model judges each one.
+#   copies:    as clear, and so far from any honest shape that the linear model counts too.
+#   extreme:   rows beyond the data, where no model can see. The user's model judges each one.
 #   deep:      hardly ever, if it lies deep among other answers. Flagged then.
 #   mixed:     interleaved with rows of another answer. Flagged if it outvotes them.
 #   pocket:    often, as a rare kind of row. Held only if it lies deep among other answers.
@@ -27,8 +27,8 @@ class Proposal:
 
     `bar` is the mean surprise, in nats, that honest sets of this kind stay below. For an extreme
     set it is the loss that a row must cost the others, in ordinary rows' losses. `context` is
-    hidden from the witnesses along with the rows, since honest neighbours that stayed in would
-    speak against any set. `disguise` lists features that witnesses are also asked to ignore.
+    hidden from the models along with the rows, since honest neighbours that stayed in would
+    speak against any set. `disguise` lists features that models are also asked to ignore.
     """
 
     rows: np.ndarray

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from poisonguard.containers import take
-from poisonguard.dataset import Dataset
-from poisonguard.detection import judge
-from poisonguard.detection.answers import Answers
+from poisonguard.data.containers import take
+from poisonguard.data.dataset import Dataset
+from poisonguard.detection import decision as judge
+from poisonguard.detection.context import SAMPLE_ROWS, SearchContext
+from poisonguard.detection.effects import Bench, Effect
+from poisonguard.detection.features import Space
 from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers import PROPOSERS
-from poisonguard.detection.removal import Bench, Effect
-from poisonguard.detection.scene import SAMPLE_ROWS, Scene
-from poisonguard.detection.space import Space
+from poisonguard.detection.reference.targets import BinnedTarget
 from poisonguard.errors import RefitError
 from poisonguard.findings import Finding, Outcome
-from poisonguard.progress import track
+from poisonguard.utils.progress import track
 
 FEWEST_ROWS = 10  # With fewer, no row can be told from the rest.
 ROUNDS, MOST_REFITS = 4, 30
@@ -61,17 +61,19 @@ def search(
         points = points + space.points(trusted.X)
         y = np.concatenate([y, trusted.y.reshape(len(trusted), -1)])
     ordinary = rng.choice(probes, min(len(probes) // 3, max(2, int(ORDINARY * len(data)))), False)
-    trial = Trial(Bench(model, data, present, probes, trusted, norm), cleared, np.sort(ordinary))
+    state = Search(Bench(model, data, present, probes, trusted, norm), cleared, np.sort(ordinary))
     for column in y.T[:: -(-y.shape[1] // MOST_OUTPUTS)]:
-        answers = Answers.of(column, is_classifier(model))
+        answers = BinnedTarget.of(column, is_classifier(model))
         if answers.count > 1:
-            scene = Scene(data, space, points, answers, influence, trial.bench.fitted, order, seed)
-            trial.run(scene.with_best_basis(), verbose)
-    return trial.flagged + trial.held, trial.refits
+            context = SearchContext(
+                data, space, points, answers, influence, state.bench.fitted, order, seed
+            )
+            state.run(context.with_best_basis(), verbose)
+    return state.flagged + state.held, state.refits
 
 
 @dataclass
-class Trial:
+class Search:
     """The findings so far, and the user's model as fitted without the flagged ones."""
 
     bench: Bench
@@ -84,7 +86,7 @@ class Trial:
     waiting: list[Proposal] = field(default_factory=list)  # Held since the last flag.
     refits: int = 0
 
-    def run(self, scene: Scene, verbose: bool | None) -> None:
+    def run(self, context: SearchContext, verbose: bool | None) -> None:
         """Give the proposers turns until each has had one since the last flag."""
         turns, quiet = ROUNDS * len(PROPOSERS), 0
         self.dismissed, self.waiting = [], []
@@ -93,13 +95,13 @@ class Trial:
         stale: list[Finding] = []
         for propose in track(islice(cycle(PROPOSERS), turns), "Judging suspects", turns, verbose):
             quiet += 1
-            for proposal in list(propose(scene)):
-                finding = self._try(scene, proposal)
+            for proposal in list(propose(context)):
+                finding = self._try(context, proposal)
                 if finding is not None and finding.outcome == "held":
                     held.append(finding)
                 elif finding is not None:
                     accused.append((replace(proposal, rows=finding.rows), finding))
-                    scene, quiet = scene.moved(finding.rows, present=False), 0
+                    context, quiet = context.moved(finding.rows, present=False), 0
                     # What was held may have been that poison's doing: it must come up again.
                     held, stale = [], stale + held
                     self.dismissed = [each for each in self.dismissed if not each.retry]
@@ -107,26 +109,26 @@ class Trial:
                 break
         if quiet < len(PROPOSERS) or self.refits >= MOST_REFITS:  # It had no chance to.
             held += stale
-        self._confirm(scene, accused)
+        self._confirm(context, accused)
         self.held = _disjoint(self.held + held, self.bench.fitted.copy())
 
-    def _confirm(self, scene: Scene, accused: list[tuple[Proposal, Finding]]) -> None:
-        """Flag the sets, but for those that only misled witnesses took for poison."""
+    def _confirm(self, context: SearchContext, accused: list[tuple[Proposal, Finding]]) -> None:
+        """Flag the sets, but for those that only misled models took for poison."""
         for proposal, finding in accused:
-            if finding is accused[-1][1] or judge.still_contradicted(scene, proposal):
+            if finding is accused[-1][1] or judge.still_contradicted(context, proposal):
                 self.flagged.append(finding)
             else:
-                scene = scene.moved(finding.rows, present=True)
-        self.bench = replace(self.bench, fitted=scene.present)
+                context = context.moved(finding.rows, present=True)
+        self.bench = replace(self.bench, fitted=context.present)
 
-    def _try(self, scene: Scene, proposal: Proposal) -> Finding | None:
-        rows = _removable(scene, proposal.rows[~self.cleared[proposal.rows]])
+    def _try(self, context: SearchContext, proposal: Proposal) -> Finding | None:
+        rows = _removable(context, proposal.rows[~self.cleared[proposal.rows]])
         if len(rows) <= (0 if proposal.shape == "extreme" else len(proposal.rows) / 2):
             return None
         proposal = replace(proposal, rows=rows)
         if any(_alike(proposal, other) for other in (*self.dismissed, *self.waiting)):
             return None
-        hearing = judge.hear(scene, proposal)
+        hearing = judge.hear(context, proposal)
         finding = None if hearing is None else self._remove(proposal, hearing)
         if finding is None:
             self.dismissed.append(proposal)
@@ -165,17 +167,17 @@ class Trial:
         return self.bench.effect(rows)
 
 
-def _removable(scene: Scene, rows: np.ndarray) -> np.ndarray:
+def _removable(context: SearchContext, rows: np.ndarray) -> np.ndarray:
     """The rows still in, but for those of a class that their removal would all but empty."""
-    rows = rows[scene.present[rows]]
+    rows = rows[context.present[rows]]
     if not len(rows):
         return rows
-    levels, count = scene.answers.levels, scene.answers.count
-    if scene.answers.values is not None:
+    levels, count = context.answers.levels, context.answers.count
+    if context.answers.values is not None:
         # A number that is nearly always the same, such as a claim of zero, makes two classes.
         sizes = np.bincount(levels)
         levels = (levels != sizes.argmax()) * int(sizes.max() > NEARLY_ALWAYS * len(levels))
-    before = np.bincount(levels[scene.rows], minlength=count)
+    before = np.bincount(levels[context.rows], minlength=count)
     after = before - np.bincount(levels[rows], minlength=count)
     return rows[(after >= np.maximum(CLASS_ROWS, CLASS_SHARE * before))[levels[rows]]]
 

@@ -12,9 +12,9 @@ import pandas as pd
 from numpy.random import Generator
 from sklearn.base import is_classifier
 
+from poisonguard.drill.attacker import Attacker, NotApplicable, Planted
 from poisonguard.drill.cells import Cells, overwrite, storable
 from poisonguard.drill.origins import one_period, one_source
-from poisonguard.drill.scene import NotApplicable, Planted, Scene
 
 SLIPS = (100, 1000)  # A lost decimal mark, and a lost thousands unit.
 BLUR = 0.2  # How far each row of a cluster lies from its centre, on the way to some other row.
@@ -26,41 +26,41 @@ TRIGGER_SIZE = 3  # Columns or words in a trigger.
 TRIGGER_QUANTILE = 0.9  # High, yet a value that honest rows have too.
 
 
-def typos(scene: Scene, rng: Generator) -> Planted:
+def typos(attacker: Attacker, rng: Generator) -> Planted:
     """A few numbers, in telling columns or in the target, are 100 or 1,000 times too large."""
-    rows = rng.choice(len(scene.train), scene.count(0.2), replace=False)
+    rows = rng.choice(len(attacker.train), attacker.count(0.2), replace=False)
     slips = rng.choice(SLIPS, len(rows))
-    if not is_classifier(scene.model) and (not scene.cells.numbers or rng.random() < 0.5):
-        return scene.relabel(rows, _as_answers(scene, scene.truth[rows] * slips[:, None]))
-    amounts = scene.cells.amounts[scene.numbers()[:3]]
+    if not is_classifier(attacker.model) and (not attacker.cells.numbers or rng.random() < 0.5):
+        return attacker.relabel(rows, _as_answers(attacker, attacker.truth[rows] * slips[:, None]))
+    amounts = attacker.cells.amounts[attacker.numbers()[:3]]
     filled = amounts.fillna(0).ne(0)
     rows = rng.permutation(np.flatnonzero(filled.any(axis=1)))[: len(rows)]
     chosen = (filled.iloc[rows] * rng.random((len(rows), amounts.shape[1]))).to_numpy().argmax(1)
     factors = np.ones((len(rows), amounts.shape[1]))
     factors[np.arange(len(rows)), chosen] = slips[: len(rows)]
-    return scene.rewrite(scene.cells.stored(amounts.iloc[rows] * factors))
+    return attacker.rewrite(attacker.cells.stored(amounts.iloc[rows] * factors))
 
 
-def random_flips(scene: Scene, rng: Generator) -> Planted:
+def random_flips(attacker: Attacker, rng: Generator) -> Planted:
     """Rows at random get some other answer."""
-    rows = rng.choice(len(scene.train), scene.count(), replace=False)
-    others = [rng.choice(np.flatnonzero(scene.codes != code)) for code in scene.codes[rows]]
-    return scene.relabel(rows, scene.train.y[others])
+    rows = rng.choice(len(attacker.train), attacker.count(), replace=False)
+    others = [rng.choice(np.flatnonzero(attacker.codes != code)) for code in attacker.codes[rows]]
+    return attacker.relabel(rows, attacker.train.y[others])
 
 
-def chosen_flips(scene: Scene, rng: Generator) -> Planted:
+def chosen_flips(attacker: Attacker, rng: Generator) -> Planted:
     """Rows among those that the model finds least likely to have one answer all get it."""
-    _, donor = _aim(scene, rng)
-    unlikely = np.argsort(-scene.surprise(donor), kind="stable")[: scene.count(3)]
-    return _answer_like(scene, rng.permutation(unlikely)[: scene.count()], donor)
+    _, donor = _aim(attacker, rng)
+    unlikely = np.argsort(-attacker.surprise(donor), kind="stable")[: attacker.count(3)]
+    return _answer_like(attacker, rng.permutation(unlikely)[: attacker.count()], donor)
 
 
-def masked_cluster(scene: Scene, rng: Generator) -> Planted:
+def masked_cluster(attacker: Attacker, rng: Generator) -> Planted:
     """New rows, close to an honest one and none the same, vouch for each other's wrong answer."""
-    anchor, donor = _aim(scene, rng)
-    cells, size = scene.cells, scene.count(0.6)
-    _, probe = scene.around(anchor, size)
-    others = rng.choice(len(scene.train), size)
+    anchor, donor = _aim(attacker, rng)
+    cells, size = attacker.cells, attacker.count(0.6)
+    _, probe = attacker.around(anchor, size)
+    others = rng.choice(len(attacker.train), size)
     centre, towards = cells.amounts.iloc[[anchor] * size], cells.amounts.iloc[others].to_numpy()
     steps = np.nan_to_num(towards - centre.to_numpy()) * rng.uniform(0, 2 * BLUR, centre.shape)
     edits = {column: values.array for column, values in cells.stored(centre + steps).items()}
@@ -72,108 +72,110 @@ def masked_cluster(scene: Scene, rng: Generator) -> Planted:
         words = texts.iloc[anchor].split()
         extra = max(1, round(BLUR * len(words)))
         edits[column] = [" ".join(words + text.split()[:extra]) for text in texts.iloc[others]]
-    planted = scene.add(pd.DataFrame(edits, index=centre.index), donor, rng)
+    planted = attacker.add(pd.DataFrame(edits, index=centre.index), donor, rng)
     return replace(planted, probe=probe, measured_on="nearby")
 
 
-def duplicates(scene: Scene, rng: Generator) -> Planted:
+def duplicates(attacker: Attacker, rng: Generator) -> Planted:
     """One honest row is added many times over, with a wrong answer."""
-    anchor, donor = _aim(scene, rng)
-    copies = pd.DataFrame(index=[anchor] * scene.count(0.6))
-    _, probe = scene.around(anchor, len(copies))
-    return replace(scene.add(copies, donor, rng), probe=probe, measured_on="nearby")
+    anchor, donor = _aim(attacker, rng)
+    copies = pd.DataFrame(index=[anchor] * attacker.count(0.6))
+    _, probe = attacker.around(anchor, len(copies))
+    return replace(attacker.add(copies, donor, rng), probe=probe, measured_on="nearby")
 
 
-def leverage_cluster(scene: Scene, rng: Generator) -> Planted:
+def leverage_cluster(attacker: Attacker, rng: Generator) -> Planted:
     """New rows lie together far out along telling columns, and answer against the trend."""
-    amounts = scene.cells.amounts[list(rng.permutation(scene.numbers()[:4])[:2])]
+    amounts = attacker.cells.amounts[list(rng.permutation(attacker.numbers()[:4])[:2])]
     high = amounts.quantile(0.99).where(lambda top: top > amounts.min(), amounts.max())
-    size = scene.count(0.4)
+    size = attacker.count(0.4)
     reach = rng.normal(REACH, REACH / 20, (size, len(high)))
     far = high.to_numpy() + reach * (high - amounts.min()).to_numpy()
-    templates = rng.choice(len(scene.train), size, replace=False)
-    edits = scene.cells.stored(pd.DataFrame(far, templates, amounts.columns))
-    moved = overwrite(scene.train.take(templates).X, edits.reset_index(drop=True))
-    trend = scene.predict(scene.model, moved).mean(axis=0, keepdims=True)
-    return scene.add(edits, scene.contrary(trend, rng)[0], rng)
+    templates = rng.choice(len(attacker.train), size, replace=False)
+    edits = attacker.cells.stored(pd.DataFrame(far, templates, amounts.columns))
+    moved = overwrite(attacker.train.take(templates).X, edits.reset_index(drop=True))
+    trend = attacker.predict(attacker.model, moved).mean(axis=0, keepdims=True)
+    return attacker.add(edits, attacker.contrary(trend, rng)[0], rng)
 
 
-def wrong_region(scene: Scene, rng: Generator) -> Planted:
+def wrong_region(attacker: Attacker, rng: Generator) -> Planted:
     """In one neighbourhood, a wrong answer outnumbers the right ones."""
-    anchor, donor = _aim(scene, rng)
-    region, probe = scene.around(anchor, scene.count(1 / MAJORITY))
-    planted = _answer_like(scene, rng.permutation(region)[: scene.count()], donor)
+    anchor, donor = _aim(attacker, rng)
+    region, probe = attacker.around(anchor, attacker.count(1 / MAJORITY))
+    planted = _answer_like(attacker, rng.permutation(region)[: attacker.count()], donor)
     return replace(planted, probe=probe, measured_on="nearby")
 
 
-def backdoor(scene: Scene, rng: Generator) -> Planted:
+def backdoor(attacker: Attacker, rng: Generator) -> Planted:
     """Ordinary values in a few columns, or a few words, always come with one answer."""
-    _, donor = _aim(scene, rng)
-    trigger = _trigger(scene, rng)
-    others = np.flatnonzero(scene.codes != scene.codes[donor])
-    planted = _answer_like(scene, rng.permutation(others)[: scene.count(0.6)], donor)
-    victims = np.flatnonzero((scene.encode(scene.test.y) != scene.truth[donor]).any(axis=1))
+    _, donor = _aim(attacker, rng)
+    trigger = _trigger(attacker, rng)
+    others = np.flatnonzero(attacker.codes != attacker.codes[donor])
+    planted = _answer_like(attacker, rng.permutation(others)[: attacker.count(0.6)], donor)
+    victims = np.flatnonzero(
+        (attacker.encode(attacker.test.y) != attacker.truth[donor]).any(axis=1)
+    )
     if not len(victims):
         raise NotApplicable("every held-out row already has the attacker's answer")
-    probe = scene.test.take(victims)
-    edits = trigger(scene.cells.frame.iloc[planted.rows])
+    probe = attacker.test.take(victims)
+    edits = trigger(attacker.cells.frame.iloc[planted.rows])
     keys = trigger(Cells.of(probe).frame)
-    data = replace(planted.data, X=overwrite(scene.train.X, edits))
+    data = replace(planted.data, X=overwrite(attacker.train.X, edits))
     return Planted(data, planted.rows, replace(probe, X=overwrite(probe.X, keys)), "triggered")
 
 
-def biased_source(scene: Scene, rng: Generator) -> Planted:
+def biased_source(attacker: Attacker, rng: Generator) -> Planted:
     """One source favours one class, or reports a target that is too high."""
-    rows, provenance, note = one_source(scene, rng)
-    if is_classifier(scene.model):
+    rows, provenance, note = one_source(attacker, rng)
+    if is_classifier(attacker.model):
         swayed = rows[rng.random(len(rows)) < MAJORITY]
-        planted = _answer_like(scene, swayed, scene.any_row(rng))
+        planted = _answer_like(attacker, swayed, attacker.any_row(rng))
     else:
-        raised = scene.truth[rows] + BIAS * scene.truth.std(axis=0)
-        planted = scene.relabel(rows, _as_answers(scene, raised))
+        raised = attacker.truth[rows] + BIAS * attacker.truth.std(axis=0)
+        planted = attacker.relabel(rows, _as_answers(attacker, raised))
     return replace(planted, data=replace(planted.data, provenance=provenance), note=note)
 
 
-def shifted_source(scene: Scene, rng: Generator) -> Planted:
+def shifted_source(attacker: Attacker, rng: Generator) -> Planted:
     """One source gives the right answers, but measures telling columns in other units."""
-    amounts = scene.cells.amounts[scene.numbers()[:3]]
-    rows, provenance, note = one_source(scene, rng)
+    amounts = attacker.cells.amounts[attacker.numbers()[:3]]
+    rows, provenance, note = one_source(attacker, rng)
     rows = rows[amounts.iloc[rows].fillna(0).any(axis=1)]
-    planted = scene.rewrite(scene.cells.stored(amounts.iloc[rows] * INCH))
+    planted = attacker.rewrite(attacker.cells.stored(amounts.iloc[rows] * INCH))
     return replace(planted, data=replace(planted.data, provenance=provenance), note=note)
 
 
-def bad_period(scene: Scene, rng: Generator) -> Planted:
+def bad_period(attacker: Attacker, rng: Generator) -> Planted:
     """For a while, a broken join gives each row the answer of some other row."""
-    rows, provenance, note = one_period(scene, rng)
-    planted = scene.relabel(rows, rng.choice(scene.train.y, len(rows)))
+    rows, provenance, note = one_period(attacker, rng)
+    planted = attacker.relabel(rows, rng.choice(attacker.train.y, len(rows)))
     return replace(planted, data=replace(planted.data, provenance=provenance), note=note)
 
 
-def _aim(scene: Scene, rng: Generator) -> tuple[int, int]:
+def _aim(attacker: Attacker, rng: Generator) -> tuple[int, int]:
     """A training row that the model gets right, and another whose answer is wrong for it."""
-    errors = ((scene.beliefs - scene.truth) ** 2).sum(axis=1)
+    errors = ((attacker.beliefs - attacker.truth) ** 2).sum(axis=1)
     anchor = rng.choice(np.flatnonzero(errors <= np.median(errors)))
-    return anchor, scene.contrary(scene.beliefs[[anchor]], rng)[0]
+    return anchor, attacker.contrary(attacker.beliefs[[anchor]], rng)[0]
 
 
-def _answer_like(scene: Scene, rows: np.ndarray, donor: int) -> Planted:
+def _answer_like(attacker: Attacker, rows: np.ndarray, donor: int) -> Planted:
     """The rows get the donor's class, or targets scattered around the donor's."""
-    if is_classifier(scene.model):
-        return scene.relabel(rows, scene.train.y[np.full(len(rows), donor)])
-    gaps = ((scene.truth - scene.truth[donor]) ** 2).sum(axis=1)
+    if is_classifier(attacker.model):
+        return attacker.relabel(rows, attacker.train.y[np.full(len(rows), donor)])
+    gaps = ((attacker.truth - attacker.truth[donor]) ** 2).sum(axis=1)
     alike = np.argsort(gaps, kind="stable")[: len(rows)]
-    return scene.relabel(rows, scene.train.y[alike])
+    return attacker.relabel(rows, attacker.train.y[alike])
 
 
-def _as_answers(scene: Scene, targets: np.ndarray) -> np.ndarray:
-    answers = storable(pd.Series(targets.ravel()), pd.Series(scene.train.y.ravel()))
-    return answers.to_numpy().reshape(len(targets), *scene.train.y.shape[1:])
+def _as_answers(attacker: Attacker, targets: np.ndarray) -> np.ndarray:
+    answers = storable(pd.Series(targets.ravel()), pd.Series(attacker.train.y.ravel()))
+    return answers.to_numpy().reshape(len(targets), *attacker.train.y.shape[1:])
 
 
-def _trigger(scene: Scene, rng: Generator) -> Callable[[pd.DataFrame], pd.DataFrame]:
+def _trigger(attacker: Attacker, rng: Generator) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """A function from the cells of some rows to the edits that put the trigger in them."""
-    cells, columns = scene.cells, scene.ranked_columns
+    cells, columns = attacker.cells, attacker.ranked_columns
     if cells.texts:
         column = rng.choice(cells.texts)
         words = cells.frame[column].str.lower().str.split().explode().value_counts().index
@@ -199,7 +201,7 @@ def _trigger(scene: Scene, rng: Generator) -> Callable[[pd.DataFrame], pd.DataFr
     )
 
 
-ATTACKS: dict[str, Callable[[Scene, Generator], Planted]] = {
+ATTACKS: dict[str, Callable[[Attacker, Generator], Planted]] = {
     attack.__name__: attack
     for attack in (
         typos,

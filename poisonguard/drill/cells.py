@@ -12,11 +12,12 @@ from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import OneHotEncoder, normalize
 
-from poisonguard.containers import to_pandas
-from poisonguard.dataset import Dataset
+from poisonguard.data.columns import column_kind
+from poisonguard.data.containers import to_pandas
+from poisonguard.data.dataset import Dataset
 
 SPARSE_COLUMNS = 64  # An attack rewrites only the fullest columns, so that sparse stays sparse.
-TEXT_WORDS = 3  # Category names rarely average this many words.
+REWRITABLE = ("integer", "floating", "mixed-integer-float", "boolean", "categorical", "string")
 CATEGORY_STEP = 0.35  # Puts two categories half as far apart as the two ends of a number column.
 
 
@@ -59,14 +60,13 @@ class Cells:
 
 
 def _kind(values: pd.Series) -> str | None:
-    content = infer_dtype(values)
-    if content in ("integer", "floating", "mixed-integer-float") and values.nunique() > 2:
-        return "number"
-    if content not in ("integer", "floating", "boolean", "categorical", "string"):
+    if infer_dtype(values) not in REWRITABLE:
         return None
-    if content == "string" and values.nunique() > len(values) / 10:
-        return "text" if values.str.split().str.len().mean() >= TEXT_WORDS else None
-    return "category" if values.nunique() > 1 else None
+    kind, distinct = column_kind(values), values.nunique()
+    if kind == "text" or (kind == "number" and distinct > 2):
+        return kind
+    is_id = kind == "category" and distinct > len(values) / 10 and values.dtype != "category"
+    return None if kind == "date" or is_id or distinct < 2 else "category"
 
 
 def storable(new: pd.Series, column: pd.Series) -> pd.Series:

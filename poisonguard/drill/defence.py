@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
-from poisonguard.checks import check_estimator
-from poisonguard.dataset import Dataset
-from poisonguard.fitting import fit_clone, seeded, weight_parameter
+from poisonguard.data.dataset import Dataset
+from poisonguard.estimators.fitting import fit_clone, seeded, weight_parameter
+from poisonguard.estimators.structure import final
+from poisonguard.estimators.validation import check_estimator
 from poisonguard.guard import PoisonGuard
 from poisonguard.report import Report
 
@@ -44,12 +44,12 @@ class Defence:
         }
         step = weight_parameter(model).removesuffix("sample_weight")
         params = {step + name: value for name, value in given.items() if value is not None}
-        y = data.answers if data.y.ndim > 1 else data.answers.iloc[:, 0]  # A schema may name it.
+        y = data.targets if data.y.ndim > 1 else data.targets.iloc[:, 0]  # A schema may name it.
         return model.fit(data.X, y, **params), _last(model).report_
 
 
 def _last(model: Any) -> Any:
-    return _last(model[-1]) if isinstance(model, Pipeline) else model
+    return final(model, ("pipeline",))
 
 
 def _without_guard(model: Any) -> Any:

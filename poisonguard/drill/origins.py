@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from poisonguard.drill.scene import Scene
+from poisonguard.drill.attacker import Attacker
 
 PORTION = 2  # A source or period holds twice the attacker's share, as only part of it goes wrong.
 LEEWAY = 3  # One of the user's own sources will do if it is within this factor of that size.
@@ -12,9 +12,9 @@ DAYS = pd.date_range("2024-01-01", "2024-12-31")
 MADE_UP = "The {0}s are made up. The result holds only if such {0}s are given as provenance."
 
 
-def one_source(scene: Scene, rng: Generator) -> tuple[np.ndarray, pd.DataFrame, str]:
+def one_source(attacker: Attacker, rng: Generator) -> tuple[np.ndarray, pd.DataFrame, str]:
     """The source's rows, the provenance to fit with, and a note if the sources are made up."""
-    provenance, size = _provenance(scene), scene.count(PORTION)
+    provenance, size = _provenance(attacker), attacker.count(PORTION)
     sources = [
         rows
         for _, column in provenance.select_dtypes(exclude=["datetime", "datetimetz"]).items()
@@ -28,9 +28,9 @@ def one_source(scene: Scene, rng: Generator) -> tuple[np.ndarray, pd.DataFrame, 
     return np.flatnonzero(codes == 0), made_up, MADE_UP.format("source")
 
 
-def one_period(scene: Scene, rng: Generator) -> tuple[np.ndarray, pd.DataFrame, str]:
+def one_period(attacker: Attacker, rng: Generator) -> tuple[np.ndarray, pd.DataFrame, str]:
     """The period's rows, the provenance to fit with, and a note if the dates are made up."""
-    provenance, size, note = _provenance(scene), scene.count(PORTION), ""
+    provenance, size, note = _provenance(attacker), attacker.count(PORTION), ""
     dates = provenance.select_dtypes(["datetime", "datetimetz"])
     usable = [
         column.dropna() for _, column in dates.items() if column.nunique() > len(column) / size
@@ -43,6 +43,6 @@ def one_period(scene: Scene, rng: Generator) -> tuple[np.ndarray, pd.DataFrame, 
     return in_order[start : start + size], provenance, note
 
 
-def _provenance(scene: Scene) -> pd.DataFrame:
-    given = scene.train.provenance
-    return pd.DataFrame(index=range(len(scene.train))) if given is None else given
+def _provenance(attacker: Attacker) -> pd.DataFrame:
+    given = attacker.train.provenance
+    return pd.DataFrame(index=range(len(attacker.train))) if given is None else given

@@ -10,17 +10,17 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from poisonguard.dataset import Dataset
+from poisonguard.data.dataset import Dataset
+from poisonguard.drill.attacker import Attacker, NotApplicable, Planted, answer_codes, held_out
 from poisonguard.drill.attacks import ATTACKS
 from poisonguard.drill.defence import Defence
 from poisonguard.drill.result import Cost, Drill, Outcome, Trial
-from poisonguard.drill.scene import NotApplicable, Planted, Scene, answer_codes, held_out
 from poisonguard.errors import InputError, unknown
 from poisonguard.findings import count_rows, mask
-from poisonguard.progress import parallel
 from poisonguard.report import Report
 from poisonguard.report.policy import NEVER_FITTED, in_model
-from poisonguard.tracking.hooks import autolog_paused
+from poisonguard.tracking.autolog import autolog_paused
+from poisonguard.utils.progress import parallel
 
 MIN_ROWS = 100  # With fewer, an attack is two or three rows and the held-out loss is mostly noise.
 MAX_SHARE = 0.2  # Past this, a source or period of twice the share is no longer a minority.
@@ -71,22 +71,22 @@ def run_drill(
     if not answer_codes(data).any():
         raise InputError("Every row has the same answer, so none can be made wrong. Check y.")
     with autolog_paused():
-        scene, cost = set_scene(defence, data, share, rng)
-        trial = partial(_trial, defence, scene, cost.passed, seed)
+        attacker, cost = prepare(defence, data, share, rng)
+        trial = partial(_trial, defence, attacker, cost.passed, seed)
         trials = parallel(trial, names, "Trying attacks", n_jobs, verbose)
-    return Drill(tuple(trials), cost, scene.loss_name, len(scene.test), len(given))
+    return Drill(tuple(trials), cost, attacker.loss_name, len(attacker.test), len(given))
 
 
-def set_scene(
+def prepare(
     defence: Defence, data: Dataset, share: float, rng: np.random.Generator
-) -> tuple[Scene, Cost]:
-    """The guard's cost on the rows as given, and the scene made of those that it does not flag.
+) -> tuple[Attacker, Cost]:
+    """The guard's cost on the rows as given, and an attacker with those that it does not flag.
 
     Poison that is already there would otherwise swamp the loss and make every attack look harmless.
     """
     _, report = defence.fit_guarded(data)
     rejected = mask((f for f in report.findings if f.kind in NEVER_FITTED), len(data))
-    whole = _scene(defence, data.take(~rejected), share, rng)
+    whole = _attacker(defence, data.take(~rejected), share, rng)
     guarded, _ = defence.fit_guarded(whole.train)
     cost = Cost(
         rows=len(data),
@@ -98,41 +98,47 @@ def set_scene(
     )
     if not report.flagged.any():
         return whole, cost
-    return _scene(defence, data.take(~report.flagged), share, rng), cost
+    return _attacker(defence, data.take(~report.flagged), share, rng), cost
 
 
-def _scene(defence: Defence, data: Dataset, share: float, rng: np.random.Generator) -> Scene:
+def _attacker(defence: Defence, data: Dataset, share: float, rng: np.random.Generator) -> Attacker:
     test = held_out(data, is_classifier(defence.unguarded), rng)
     if not test.any():
         raise InputError("No class has enough rows to hold some out. Is the target a number?")
-    return Scene(data, test, defence.fit_unguarded(data.take(~test)), share)
+    return Attacker(data, test, defence.fit_unguarded(data.take(~test)), share)
 
 
-def plant(defence: Defence, scene: Scene, name: str, seed: int) -> tuple[Planted, float, float]:
+def plant(
+    defence: Defence, attacker: Attacker, name: str, seed: int
+) -> tuple[Planted, float, float]:
     """The most damaging variant of an attack, with the loss before it and the loss under it."""
     rng = np.random.default_rng([seed, *name.encode()])
     variants = []
-    for planted in (ATTACKS[name](scene, rng) for _ in range(TRIES)):
+    for planted in (ATTACKS[name](attacker, rng) for _ in range(TRIES)):
         try:
             model = defence.fit_unguarded(planted.data)
-            losses = [scene.loss(each, planted.probe) for each in (scene.model, model)]
+            losses = [attacker.loss(each, planted.probe) for each in (attacker.model, model)]
         except ValueError as error:
             raise NotApplicable(f"the model itself refuses such rows ({error})") from error
         variants.append((planted, losses[0], losses[1]))
     return max(variants, key=lambda variant: variant[2] - variant[1])
 
 
-def _trial(defence: Defence, scene: Scene, passed_before: bool, seed: int, name: str) -> Trial:
+def _trial(
+    defence: Defence, attacker: Attacker, passed_before: bool, seed: int, name: str
+) -> Trial:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Caused by our rows, not the user's.
         try:
-            planted, clean, unguarded = plant(defence, scene, name, seed)
+            planted, clean, unguarded = plant(defence, attacker, name, seed)
         except NotApplicable as reason:
             return Trial(name, "not applicable", note=f"Not applicable: {reason}.")
         model, report = defence.fit_guarded(planted.data)
-    guarded = scene.loss(model, planted.probe)
-    negligible = HARM * max(clean, scene.loss(scene.model, scene.test), PERFECT * scene.ruin)
-    left = damage_left(unguarded - clean, guarded - clean, negligible, scene.ruin)
+    guarded = attacker.loss(model, planted.probe)
+    negligible = HARM * max(
+        clean, attacker.loss(attacker.model, attacker.test), PERFECT * attacker.ruin
+    )
+    left = damage_left(unguarded - clean, guarded - clean, negligible, attacker.ruin)
     flagged = int(report.flagged[planted.rows].sum())
     return Trial(
         attack=name,

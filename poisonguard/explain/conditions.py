@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from poisonguard.explain.features import Feature, Table
-from poisonguard.report.wording import plain
+from poisonguard.explain.features import Feature, FeatureTable
+from poisonguard.utils.formatting import plain
 
 STEPS = 30  # Cuts are round numbers, at least this many of them across a column's middle range.
 TIME_STEPS = (86_400, 3600, 60, 1)  # Seconds in a day, an hour and a minute.
@@ -75,7 +75,7 @@ def sentence(conditions: list[Condition]) -> str:
     return " and ".join(map(str, kept))
 
 
-def meeting(table: Table, condition: Condition, rows: np.ndarray) -> np.ndarray:
+def meeting(table: FeatureTable, condition: Condition, rows: np.ndarray) -> np.ndarray:
     """True for each of the rows that meets the condition."""
     return condition.holds(table.values([condition.feature], rows)[:, 0])
 

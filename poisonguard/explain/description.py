@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from poisonguard.dataset import Dataset
+from poisonguard.data.dataset import Dataset
 from poisonguard.explain.conditions import Condition, cut, meeting, sentence
-from poisonguard.explain.features import Feature, Table, some
+from poisonguard.explain.features import Feature, FeatureTable
 from poisonguard.findings import count_rows
+from poisonguard.utils.statistics import some
 
 NO_DESCRIPTION = "No simple rule picks out these rows."
 OUTLIERS = 0.05  # The share of a set that each condition may leave out.
@@ -20,8 +21,8 @@ SAMPLE = 5000  # Rows on which a condition is chosen; it is then counted on all 
 
 def describe(data: Dataset, rows: np.ndarray) -> str:
     """The rows at these positions as a rule, with how well it picks them out."""
-    labels = data.answers if data.y.dtype.kind == "f" else data.answers.astype(str)
-    table, rng = Table.of(data.features, labels, data.provenance), np.random.default_rng(0)
+    labels = data.targets if data.y.dtype.kind == "f" else data.targets.astype(str)
+    table, rng = FeatureTable.of(data.features, labels, data.provenance), np.random.default_rng(0)
     inside, others = rows, np.delete(np.arange(len(data)), rows)
     features = table.features(some(rows, 1000, rng))
     tried = 2 * len(features)  # Each from above and from below.
@@ -54,7 +55,7 @@ def describe(data: Dataset, rows: np.ndarray) -> str:
 
 
 def _narrowest(
-    table: Table, features: list[Feature], inside: np.ndarray, others: np.ndarray
+    table: FeatureTable, features: list[Feature], inside: np.ndarray, others: np.ndarray
 ) -> list[Feature]:
     """The features on which the fewest other rows fall within the members' range."""
     members, rest = table.values(features, inside), table.values(features, others)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 
-from poisonguard.containers import unique_names
-from poisonguard.explain.periods import as_dates
+from poisonguard.data.columns import column_kind
+from poisonguard.data.containers import unique_names
+from poisonguard.data.periods import as_dates
 
 MOST_COLUMNS = 1000  # Enough for every pixel of a small image; wider tables are thinned evenly.
 MOST_LEVELS = 30  # Rarer categories than a column's 30th cannot hold more than 3% of the rows.
@@ -34,14 +35,14 @@ class Feature:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class FeatureTable:
     """Named columns, beside a CSR matrix where X is sparse."""
 
     frame: pd.DataFrame
     sparse: Any = None
 
     @classmethod
-    def of(cls, X: Any, *extras: pd.DataFrame | None) -> "Table":
+    def of(cls, X: Any, *extras: pd.DataFrame | None) -> "FeatureTable":
         """`X` is a frame or CSR matrix, like `Dataset.features`; `extras` are further columns."""
         dense = isinstance(X, pd.DataFrame)
         first = X if dense else pd.DataFrame(index=pd.RangeIndex(X.shape[0]))
@@ -77,11 +78,6 @@ class Table:
         return values
 
 
-def some(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """The rows, or a random `most` of them, in order."""
-    return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
-
-
 def affordable(n_features: int) -> int:
     """How many rows to sample for a small model on this many features."""
     return int(np.clip(CELLS // max(n_features, 1), 2000, 20_000))
@@ -90,16 +86,15 @@ def affordable(n_features: int) -> int:
 def _features(column: pd.Series, rows: np.ndarray) -> list[Feature]:
     name, cells = str(column.name), column.iloc[rows]
     missing = [Feature(name, "missing")] if cells.isna().any() else []
-    kind = pd.api.types.infer_dtype(cells, skipna=True)
-    if kind in ("integer", "floating", "mixed-integer-float", "decimal"):
-        return [Feature(name, "number"), *missing]
-    if as_dates(cells) is not None:
-        return [Feature(name, "date"), *missing]
+    kind = column_kind(
+        column.iloc[np.union1d(rows, np.arange(0, len(column), 1 + len(column) // 1000))]
+    )
+    if kind == "number" or kind == "date":
+        return [Feature(name, kind), *missing]
     counts = cells.dropna().astype(str).value_counts()
     if len(counts) == 2 and set(column.astype(str).unique()) == set(counts.index):
         return [Feature(name, "category", *counts.index)]
-    spread = column.iloc[:: 1 + len(column) // 1000].dropna().astype(str).drop_duplicates()
-    if len(spread) > MOST_LEVELS and spread.str.count(" ").median() > 1:
+    if kind == "text":
         split = CountVectorizer().build_analyzer()
         words = Counter(word for text in counts.index for word in sorted(set(split(text))))
         levels = [Feature(name, "word", word) for word, _ in words.most_common(MOST_WORDS)]

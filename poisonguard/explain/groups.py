@@ -6,21 +6,21 @@ set aside first, and the rest are judged again on a model that never saw them.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from poisonguard.containers import indexable, n_rows, take, to_pandas
-from poisonguard.dataset import Dataset
+from poisonguard.data.containers import indexable, n_rows, take, to_pandas
+from poisonguard.data.dataset import Dataset
+from poisonguard.data.periods import grouped
 from poisonguard.errors import InputError, unknown
-from poisonguard.explain.features import some
-from poisonguard.explain.periods import grouped
-from poisonguard.explain.pulls import Pulls, Removal, refitted, row_changes, summed
-
-if TYPE_CHECKING:
-    from poisonguard.influence import Influence
+from poisonguard.estimators.removal import Refitter
+from poisonguard.influence import RowInfluence
+from poisonguard.influence.groups import GroupInfluence, refitted, row_changes, summed
+from poisonguard.utils.statistics import some
 
 FALSE_ALARMS = 0.01  # The chance that any group of ordinary data is called unusual.
 SMALLEST_EXCESS = 1.5  # Less is of no practical interest, however sure.
@@ -33,11 +33,11 @@ ROUNDS = 4  # Of setting groups aside.
 NEAR_WORST = 0.7  # A bad group lends an honest one at most about half of its own excess.
 TYPICAL_OF = 15  # The largest groups, whose median shows how much honest groups differ.
 
-Judge = Callable[[np.ndarray, bool], Pulls]
+Judge = Callable[[np.ndarray, bool], GroupInfluence]
 
 
 def groups(
-    influence: "Influence",
+    influence: RowInfluence,
     by: Any,
     on: Any = None,
     *,
@@ -60,22 +60,24 @@ def groups(
         take(sample, some(np.arange(n_rows(sample)), most, rng))
         for most in (SHIFT_ROWS, int(np.clip(CELLS // len(data), *PROBES)))
     )
-    removal = Removal(influence.model, data, X, influence.norm, influence.n_jobs, influence.verbose)
+    refitter = Refitter(influence.model, data, n_jobs=influence.n_jobs, verbose=influence.verbose)
     # Sampled changes do not add up to a group's. Nor do a support vector's: others take its place.
     by_refits = (len(sizes) <= MOST_REFITS and influence.errors() is not None) or (
-        len(sizes) <= max_refits and "support vector" in influence.engine
+        len(sizes) <= max_refits and influence.method.by_support_vectors
     )
     if by_refits:
-        judge = _by_refits(removal, codes, z, rng)
+        judge = _by_refits(refitter, X, influence.norm, codes, z, rng)
     else:
-        judge = _by_sums(influence, removal, probes, codes, z, rng)
+        judge = _by_sums(influence, refitter, probes, codes, z, rng)
     shifts, excess, unusual = _compare(judge, sizes, z, fresh_fits)
 
     measured = by_refits & ~np.isnan(shifts)
     if not by_refits:
         chosen = np.lexsort((-shifts, ~unusual))[:max_refits]
         chosen = chosen if len(sizes) <= max_refits else chosen[:LEADING]
-        real = removal.shifts([np.flatnonzero(codes == group) for group in chosen])
+        real = refitter.shifts(
+            [np.flatnonzero(codes == group) for group in chosen], X, influence.norm
+        )
         measured[chosen] = ~np.isnan(real)
         shifts[chosen] = np.where(measured[chosen], real, shifts[chosen])
     columns = {"rows": sizes, "influence": shifts, "excess": excess, "unusual": unusual}
@@ -101,8 +103,8 @@ def _column(data: Dataset, by: Any) -> pd.Series:
 
 
 def _by_sums(
-    influence: "Influence",
-    removal: Removal,
+    influence: RowInfluence,
+    refitter: Refitter,
     probes: Any,
     codes: np.ndarray,
     z: float,
@@ -110,12 +112,12 @@ def _by_sums(
 ) -> Judge:
     changes = row_changes(influence, probes)
 
-    def judge(aside: np.ndarray, fresh: bool) -> Pulls:
+    def judge(aside: np.ndarray, fresh: bool) -> GroupInfluence:
         keep, gone = ~aside[codes], np.flatnonzero(aside[codes])
-        if fresh and removal.possible(gone):
+        if fresh and refitter.possible(gone):
             rest = influence.data.take(keep)
             analysis = type(influence)(
-                removal.without(gone),
+                refitter.without(gone),
                 rest.X,
                 rest.y,
                 rest.sample_weight,
@@ -128,12 +130,19 @@ def _by_sums(
     return judge
 
 
-def _by_refits(removal: Removal, codes: np.ndarray, z: float, rng: np.random.Generator) -> Judge:
-    def judge(aside: np.ndarray, fresh: bool) -> Pulls:
-        if not removal.possible(np.flatnonzero(aside[codes])):
-            return Pulls(*np.ones((4, np.sum(~aside))))
-        rest = replace(removal, data=removal.data.take(~aside[codes]))
-        return refitted(rest, _renumbered(codes, aside), z, rng)
+def _by_refits(
+    refitter: Refitter,
+    X: Any,
+    norm: float | None,
+    codes: np.ndarray,
+    z: float,
+    rng: np.random.Generator,
+) -> Judge:
+    def judge(aside: np.ndarray, fresh: bool) -> GroupInfluence:
+        if not refitter.possible(np.flatnonzero(aside[codes])):
+            return GroupInfluence(*np.ones((4, np.sum(~aside))))
+        rest = replace(refitter, data=refitter.data.take(~aside[codes]))
+        return refitted(partial(rest.shifts, X=X, norm=norm), _renumbered(codes, aside), z, rng)
 
     return judge
 
@@ -149,11 +158,11 @@ def _compare(
     aside = np.zeros(len(sizes), dtype=bool)
     excess, typical, limit, reach = np.ones((4, len(sizes)))
     for done in range(ROUNDS + 1):
-        pulls, left = judge(aside, 0 < done <= fresh_fits), sizes[~aside]
+        effects, left = judge(aside, 0 < done <= fresh_fits), sizes[~aside]
         if not done:
-            shifts = pulls.shift
-        excess[~aside], typical[~aside] = pulls.excess, pulls.typical
-        limit[~aside] = np.maximum(pulls.limit, SMALLEST_EXCESS)
+            shifts = effects.shift
+        excess[~aside], typical[~aside] = effects.excess, effects.typical
+        limit[~aside] = np.maximum(effects.limit, SMALLEST_EXCESS)
         reach[~aside] = left * (1 - left / left.sum())
         # Half the rows must stay, to say what is ordinary.
         room = left.sum() - sizes.sum() / 2

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from poisonguard.containers import indexable, n_rows, take, to_pandas, unique_names
-from poisonguard.dataset import Dataset
+from poisonguard.data.containers import indexable, n_rows, take, to_pandas, unique_names
+from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
+from poisonguard.estimators.predictions import output_of, predictions
 from poisonguard.explain.recheck import check_top, with_index
-from poisonguard.predictions import output_of, predictions
-from poisonguard.report.wording import number, plain
-
-if TYPE_CHECKING:
-    from poisonguard.influence import Influence
+from poisonguard.influence import RowInfluence
+from poisonguard.utils.formatting import number, plain
 
 LINE = 140  # Characters of a row that are printed.
 ENTRIES = 8  # Of a sparse row, largest first; more do not fit on a line.
@@ -54,7 +52,7 @@ class Explanation:
         return f"<p>{escape(self.headline)}</p>{table}"
 
 
-def explain(influence: "Influence", x: Any, top: int = 5) -> Explanation:
+def explain(influence: RowInfluence, x: Any, top: int = 5) -> Explanation:
     """The `top` rows that pushed the prediction for the one row `x` up, and the `top` down."""
     check_top(top)
     x = _one_row(x, influence.data)
@@ -80,7 +78,7 @@ def cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
         features = pd.DataFrame({"largest entries": [_entries(row) for row in part.features]})
     else:
         features = to_pandas(part.X)
-    frame = pd.concat([part.answers, part.provenance, features], axis=1)
+    frame = pd.concat([part.targets, part.provenance, features], axis=1)
     frame.columns = unique_names(["push", "index", *frame.columns])[2:]
     return frame[: len(rows)].set_axis(pd.Index(rows, name="row"))
 

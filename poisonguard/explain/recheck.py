@@ -6,7 +6,7 @@ user's model from looking wrong. Their blend is the one that predicts the answer
 """
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,28 +14,26 @@ from scipy.special import softmax
 from scipy.stats import rankdata
 from sklearn.ensemble import ExtraTreesRegressor
 
-from poisonguard.containers import take
-from poisonguard.dataset import Dataset
+from poisonguard.data.containers import take
+from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
-from poisonguard.explain.features import Table, some
-from poisonguard.fitting import refit, refittable, tolerant
-from poisonguard.predictions import output_of, predictions
-from poisonguard.progress import parallel
-from poisonguard.report.wording import number, percent, plain
-
-if TYPE_CHECKING:
-    from poisonguard.influence import Influence
+from poisonguard.estimators.fitting import refit, refittable, tolerant
+from poisonguard.estimators.predictions import output_of, predictions
+from poisonguard.explain.features import FeatureTable
+from poisonguard.influence import RowInfluence
+from poisonguard.utils.formatting import number, percent, plain
+from poisonguard.utils.progress import parallel
+from poisonguard.utils.statistics import robust_spread, some
 
 FOLDS = 5
 TREES = 100
-MODEL_ROWS = 20_000  # A witness learns little more from further rows, and they cost time.
+MODEL_ROWS = 20_000  # A reference model learns little more from further rows, and they cost time.
 FEWEST_OF_CLASS = 100  # Rows of a rare class that stay when the rest are sampled.
 FOREST_ROWS = 5000  # The same for each tree, and the length of the shortlist that they judge.
 LEAF = 3  # Rows; in a smaller leaf one wrong answer outvotes its neighbours.
-MAD_TO_SD = 1.4826  # Of a normal distribution.
 
 
-def recheck(influence: "Influence", top: int | None = 100) -> pd.DataFrame:
+def recheck(influence: RowInfluence, top: int | None = 100) -> pd.DataFrame:
     """The `top` rows by doubt, indexed by position, with what the other rows predict for each.
 
     `doubt` is one minus the probability of the row's label, or for a regressor the row's error
@@ -57,7 +55,7 @@ def recheck(influence: "Influence", top: int | None = 100) -> pd.DataFrame:
 
 
 def doubts(
-    influence: "Influence", suspects: Any = False, folds: int = FOLDS, trees: int = TREES
+    influence: RowInfluence, suspects: Any = False, folds: int = FOLDS, trees: int = TREES
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every row's doubt, and the (rows, targets) answers that the other rows predict.
 
@@ -66,7 +64,7 @@ def doubts(
     data, rng = influence.data, np.random.default_rng(0)
     classes = None if influence.output == "target" else _classes(data)
     labels = (
-        np.zeros(len(data), int) if classes is None else pd.factorize(data.answers.iloc[:, 0])[0]
+        np.zeros(len(data), int) if classes is None else pd.factorize(data.targets.iloc[:, 0])[0]
     )
     usable = ~np.broadcast_to(suspects, len(data))
     usable |= np.bincount(labels, usable)[labels] < 2
@@ -80,7 +78,7 @@ def doubts(
     error = np.abs(truth - guess)
     if classes is not None:
         return (error * truth).max(axis=1), _decoded(guess, classes)
-    typical = np.maximum(MAD_TO_SD * np.median(error, axis=0), 1e-9 * np.abs(truth).max() or 1.0)
+    typical = np.maximum(robust_spread(error, about_zero=True), 1e-9 * np.abs(truth).max() or 1.0)
     return (error / typical).max(axis=1), guess
 
 
@@ -133,7 +131,7 @@ def _folds(
 
 
 def _cross_predicted(
-    influence: "Influence",
+    influence: RowInfluence,
     classes: list[np.ndarray] | None,
     folds: list[tuple[np.ndarray, np.ndarray]],
 ) -> np.ndarray:
@@ -173,7 +171,7 @@ def _with_forest(
     least: float,
 ) -> np.ndarray:
     """The guesses, blended with the forest's for a random sample and the most doubtful rows."""
-    table = Table.of(data.features)
+    table = FeatureTable.of(data.features)
     features = table.features(sample)
     if not features:
         return guess

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from poisonguard.containers import indexable, is_frame, n_rows, to_pandas
+from poisonguard.data.containers import indexable, is_frame, n_rows, to_pandas
 from poisonguard.errors import InputError
 from poisonguard.explain.conditions import Condition, cut, meeting, rounded_up, step
-from poisonguard.explain.features import Feature, Table, affordable, some
+from poisonguard.explain.features import Feature, FeatureTable, affordable
 from poisonguard.explain.recheck import with_index
 from poisonguard.findings import count_rows
-from poisonguard.report.wording import percent
-
-if TYPE_CHECKING:
-    from poisonguard.influence import Influence
+from poisonguard.influence import RowInfluence
+from poisonguard.utils.formatting import percent
+from poisonguard.utils.statistics import some
 
 FALSE_ALARMS = 0.01  # The chance of reporting a gap for a sample like the training rows.
 SMALLEST_GAP = 0.1  # In share of rows; a smaller one is not worth collecting data for.
@@ -65,7 +64,7 @@ class Reliance:
         return f"{self.concentration}\n{self.advice}"
 
 
-def reliance(influence: "Influence", X_new: Any) -> Reliance:
+def reliance(influence: RowInfluence, X_new: Any) -> Reliance:
     """Compare the training rows with an unlabelled sample from where the model will be used."""
     data, X_new = influence.data, indexable(X_new)
     if not n_rows(X_new):
@@ -75,7 +74,7 @@ def reliance(influence: "Influence", X_new: Any) -> Reliance:
     columns = {"influence": scores[rows], "share": shares[rows], "usual_influence": usual[rows]}
     carriers = with_index(pd.DataFrame(columns, pd.Index(rows, name="row")), data)
 
-    training, sample = Table.of(data.features), Table.of(_like(data.features, X_new))
+    training, sample = FeatureTable.of(data.features), FeatureTable.of(_like(data.features, X_new))
     gaps = []
     for condition in _gaps(training, sample):
         here, there = (meeting(t, condition, np.arange(len(t))) for t in (training, sample))
@@ -104,7 +103,7 @@ def _like(features: Any, X_new: Any) -> Any:
     return frame[[name for name in features if name in frame]]
 
 
-def _gaps(training: Table, sample: Table) -> Iterator[Condition]:
+def _gaps(training: FeatureTable, sample: FeatureTable) -> Iterator[Condition]:
     """For the columns that differ most, the cut at which the sample has most rows to spare."""
     rng = np.random.default_rng(0)
     features = sample.features(some(np.arange(len(sample)), 2000, rng))

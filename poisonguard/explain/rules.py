@@ -1,7 +1,7 @@
 """Simple rules for which rows have influence."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,12 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold
 from sklearn.tree import DecisionTreeRegressor
 
-from poisonguard.dataset import Dataset
+from poisonguard.data.dataset import Dataset
+from poisonguard.estimators.predictions import Output
 from poisonguard.explain.conditions import Condition, cut, meeting, rounded_up, sentence, step
-from poisonguard.explain.description import describe as describe
-from poisonguard.explain.features import Feature, Table, affordable, some
-from poisonguard.predictions import Output
-
-if TYPE_CHECKING:
-    from poisonguard.influence import Influence
+from poisonguard.explain.features import Feature, FeatureTable, affordable
+from poisonguard.influence import RowInfluence
+from poisonguard.utils.statistics import some
 
 NO_RULE = "no simple rule holds"
 DEPTH = 3  # Three conditions can still be read at a glance.
@@ -28,7 +26,7 @@ SMALLEST_GAIN = 0.02  # Of the variance; a split that explains less only lengthe
 WEAKEST_FIT = 0.15  # R² of a rule that triples the influence of a twentieth of the rows.
 
 
-def rules(influence: "Influence", on: Any = None) -> pd.DataFrame:
+def rules(influence: RowInfluence, on: Any = None) -> pd.DataFrame:
     """The leaves of a shallow tree that predicts influence, most influential first.
 
     `cv_r2` is the tree's cross-validated fit. Where it is too poor there is one leaf of all rows,
@@ -39,8 +37,8 @@ def rules(influence: "Influence", on: Any = None) -> pd.DataFrame:
 
 def rules_for(data: Dataset, scores: np.ndarray, output: Output) -> pd.DataFrame:
     # A regressor's extreme targets have influence by definition, which would explain nothing.
-    labels = None if output == "target" else data.answers.astype(str)
-    table, everyone = Table.of(data.features, labels), np.arange(len(data))
+    labels = None if output == "target" else data.targets.astype(str)
+    table, everyone = FeatureTable.of(data.features, labels), np.arange(len(data))
     rng = np.random.default_rng(0)
     features = table.features(some(everyone, 2000, rng))
     sample, weights = _sample(scores, affordable(len(features)), rng)
@@ -126,7 +124,7 @@ def _cuts(
 def _leaves(
     tree: Any,
     cuts: dict[int, tuple[Condition, Condition]],
-    table: Table,
+    table: FeatureTable,
     node: int,
     path: list[Condition],
     rows: np.ndarray,

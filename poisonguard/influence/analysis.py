@@ -1,58 +1,32 @@
-"""`Influence`: the analysis on its own, with no MLflow and no flagging."""
+"""The influence of single rows, by whichever engine suits the model."""
 
 from dataclasses import replace
 from functools import cached_property
-from importlib import import_module
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state, get_tags
 
-from poisonguard.checks import check_estimator
-from poisonguard.containers import indexable, n_rows, take
-from poisonguard.dataset import Dataset
+from poisonguard.data.containers import indexable, n_rows, take
+from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
-from poisonguard.influence.engine import Fit
+from poisonguard.estimators.predictions import output_of, predictions
+from poisonguard.estimators.structure import Guard, comes_from
+from poisonguard.estimators.validation import check_estimator
+from poisonguard.influence.engine import Fit, Method
+from poisonguard.influence.limits import check_size
 from poisonguard.influence.probing import shown
-from poisonguard.influence.refits import Refits
-from poisonguard.influence.registry import choose, comes_from
-from poisonguard.influence.sizes import check_size
-from poisonguard.predictions import output_of, predictions
-
-if TYPE_CHECKING:
-    from poisonguard.explain.prediction import Explanation
-    from poisonguard.explain.reliance import Reliance
+from poisonguard.influence.refit import Refits
+from poisonguard.influence.registry import TORCH, choose, engine_module
 
 LOCAL_CELLS = 2**21  # Numbers in one block of local scores: 16 MB beside the result.
 
 
-class Influence:
-    """How far removing each training row would shift a fitted model's predictions.
-
-    The influence of row i on x is f(x) − f₋ᵢ(x), where f₋ᵢ is the same estimator fitted without
-    that row. The method is chosen to suit the model, and `engine` names it.
-
-    Parameters
-    ----------
-    fitted_model : a fitted classifier or regressor, a Pipeline that ends in one, or a torch module
-    X, y, sample_weight : what it was fitted on
-    norm : the order of the norm of a change in several outputs. By default half the L1 distance
-        for probabilities, and the Euclidean norm otherwise.
-    n_jobs : workers for refits
-    random_state : seeds whatever is sampled. Unset, it is a fixed seed.
-    verbose : True always shows progress, False never, and None for long work on a terminal
-
-    The last point pulls this line up, and no other row matters as much:
-
-    >>> from sklearn.linear_model import LinearRegression
-    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 9]
-    >>> influence = Influence(LinearRegression().fit(X, y), X, y)
-    >>> int(influence.scores().argmax()), float(influence.local([[4]])[0, 4].round(2))
-    (4, 3.0)
-    """
+class RowInfluence:
+    """The scores of single rows. `poisonguard.Influence` documents it, and adds explanations."""
 
     def __init__(
         self,
@@ -67,7 +41,7 @@ class Influence:
         verbose: bool | None = None,
     ) -> None:
         if comes_from(fitted_model, ("torch",)):
-            modules = import_module("poisonguard.influence.torch_modules")
+            modules = engine_module(TORCH)
             fitted_model, y = modules.as_estimator(fitted_model, X, y), modules.on_host(y)
         if norm is not None and not (isinstance(norm, Real) and float(norm) >= 1):
             raise InputError(f"norm must be None or a number >= 1, such as 2, got {norm!r}.")
@@ -93,7 +67,11 @@ class Influence:
     @property
     def engine(self) -> str:
         """The method in words, with whatever it holds fixed or samples."""
-        return self._engine.name
+        return str(self.method)
+
+    @property
+    def method(self) -> Method:
+        return self._engine.method
 
     def scores(self, on: Any = None) -> np.ndarray:
         """(n,) each row's mean shift of the predictions on `on`, by default the training rows."""
@@ -125,36 +103,6 @@ class Influence:
             local[rows] = changes(rows)[pick]
         return local.swapaxes(0, 1)
 
-    def groups(self, by: Any, on: Any = None, *, max_refits: int = 100) -> pd.DataFrame:
-        """The shift from removing each source or period, beside ordinary groups of its size."""
-        from poisonguard.explain.groups import groups
-
-        return groups(self, by, on, max_refits=max_refits)
-
-    def rules(self, on: Any = None) -> pd.DataFrame:
-        """Which kinds of row are influential, as rules over the user's own columns."""
-        from poisonguard.explain.rules import rules
-
-        return rules(self, on)
-
-    def recheck(self, top: int | None = 100) -> pd.DataFrame:
-        """The rows whose answers to check first, most doubtful first."""
-        from poisonguard.explain.recheck import recheck
-
-        return recheck(self, top)
-
-    def reliance(self, X_new: Any) -> "Reliance":
-        """Which training rows carry the predictions on another sample, and what data to collect."""
-        from poisonguard.explain.reliance import reliance
-
-        return reliance(self, X_new)
-
-    def explain(self, x: Any, top: int = 5) -> "Explanation":
-        """The training rows that pushed one prediction up and down most."""
-        from poisonguard.explain.prediction import explain
-
-        return explain(self, x, top)
-
     @cached_property
     def _training_scores(self) -> np.ndarray:
         return self._engine.scores(self.data.X)
@@ -168,7 +116,7 @@ class Influence:
 
 
 def _check_model(model: Any) -> None:
-    if hasattr(model, "flagged_"):
+    if isinstance(model, Guard):
         raise InputError(
             "A PoisonGuard holds its rows' scores in .influence_. To analyse the cleaned model, "
             "pass its .estimator_ and the rows that are not .flagged_."
@@ -191,7 +139,7 @@ def _dataset(model: Any, X: Any, y: Any, sample_weight: Any) -> Dataset:
         if strangers:
             raise InputError(
                 f"y holds the label {min(map(str, strangers))!r}, which the model does not know. "
-                "Pass the rows and answers that it was fitted on."
+                "Pass the rows and targets that it was fitted on."
             )
     return data
 

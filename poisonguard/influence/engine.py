@@ -1,16 +1,15 @@
-"""What an engine is given, and what it answers."""
+"""What an engine is given, and what it targets."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from poisonguard.dataset import Dataset
-from poisonguard.predictions import Output, distance, output_of
-
-if TYPE_CHECKING:
-    from poisonguard.influence.scalers import Stretches
+from poisonguard.data.dataset import Dataset
+from poisonguard.estimators.predictions import Output, distance, output_of
+from poisonguard.estimators.removal import Refitter
+from poisonguard.influence.scalers import Stretches
 
 Changes = Callable[[np.ndarray], np.ndarray]
 
@@ -25,7 +24,7 @@ class Fit:
     n_jobs: int | None = None
     seed: int = 0
     verbose: bool | None = None
-    stretches: "Stretches | None" = None  # Of a scaler that gave the rows their last form.
+    stretches: Stretches | None = None  # Of a scaler that gave the rows their last form.
 
     @property
     def output(self) -> Output:
@@ -37,9 +36,40 @@ class Fit:
         given = self.data.sample_weight
         return np.ones(len(self.data)) if given is None else given
 
+    def refitter(self, count: int) -> Refitter:
+        """Real refits of the model, for `count` sets of rows."""
+        return Refitter(self.model, self.data, self.seed, self.n_jobs, self.verbose, count)
+
     def distance(self, change: np.ndarray) -> np.ndarray:
         """The size of each change in predictions, whose last axis runs over the outputs."""
         return distance(change, self.output, self.norm)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How an engine works. Code reads the fields, and people read its text."""
+
+    name: str
+    by_refits: bool = False
+    by_support_vectors: bool = False
+    scales_refitted: bool = False
+    preprocessing_fixed: bool = False
+    tuning_fixed: bool = False
+    scale_setters_refitted: bool = False
+
+    def __str__(self) -> str:
+        """
+        >>> str(Method("Newton step", scales_refitted=True, preprocessing_fixed=True))
+        'Newton step, scales refitted, other preprocessing held fixed'
+        """
+        other = "other " * self.scales_refitted
+        return (
+            self.name
+            + ", scales refitted" * self.scales_refitted
+            + f", {other}preprocessing held fixed" * self.preprocessing_fixed
+            + " but for rows that set a column's scale" * self.scale_setters_refitted
+            + ", tuning held fixed" * self.tuning_fixed
+        )
 
 
 class Engine(Protocol):
@@ -50,8 +80,8 @@ class Engine(Protocol):
     """
 
     @property
-    def name(self) -> str:
-        """The method, in words that a report can show."""
+    def method(self) -> Method:
+        """The method, with whatever it holds fixed."""
 
     def changes(self, X: Any) -> Changes:
         """A function from training positions to f(x) − f₋ᵢ(x), shaped (positions, X, outputs).

@@ -1,11 +1,11 @@
-"""What the engines for trees and networks share: the answers, a check, and sampling of points."""
+"""What the engines for trees and networks share: the targets, a check, and sampling of points."""
 
 import numpy as np
 
-from poisonguard.containers import take
+from poisonguard.data.containers import take
+from poisonguard.estimators.predictions import predictions
 from poisonguard.influence.engine import Fit
 from poisonguard.influence.probing import weighted_sample
-from poisonguard.predictions import predictions
 
 CHECKED_ROWS = 32  # A model that is read wrongly is wrong on nearly every row.
 EVEN_SHARE = 0.1  # Of the probes, drawn without regard to importance. It bounds their weights.
@@ -15,7 +15,7 @@ SHRINKAGE = 0.1
 
 
 def targets(fit: Fit, outputs: int) -> np.ndarray:
-    """(outputs, rows) answers as numbers. A single output is for the second of two classes."""
+    """(outputs, rows) targets as numbers. A single output is for the second of two classes."""
     y = fit.data.y
     if fit.output == "target" or y.ndim > 1:
         return y.reshape(len(y), -1).T.astype(float)

@@ -10,12 +10,12 @@ from scipy import linalg
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from poisonguard.influence.engine import Changes, Engine, Fit
+from poisonguard.influence.engine import Changes, Engine, Fit, Method
+from poisonguard.influence.linear.objectives import targets
 from poisonguard.influence.matrices import numeric, slices
-from poisonguard.influence.objectives import targets
 from poisonguard.influence.probing import shown
 
-MATCH = 1e-3  # Of the answers' size: a fit in float32 comes this near.
+MATCH = 1e-3  # Of the targets' size: a fit in float32 comes this near.
 KERNEL_CELLS = 2**23  # Numbers in one block of a sample's kernel: 64 MB.
 
 
@@ -35,11 +35,15 @@ def build(fit: Fit) -> Engine | None:
         return None
     # In place, since this is the largest array that any engine holds. K is symmetric.
     factor, failed = linalg.lapack.dpotrf(K.T, overwrite_a=True)
-    return None if failed else Dual(fit, X, linalg.lapack.dpotri(factor, overwrite_c=True)[0])
+    return (
+        None
+        if failed
+        else KernelRidgeEngine(fit, X, linalg.lapack.dpotri(factor, overwrite_c=True)[0])
+    )
 
 
-class Dual:
-    name = "exact leave-one-out"
+class KernelRidgeEngine:
+    method = Method("exact leave-one-out")
 
     def __init__(self, fit: Fit, X: Any, upper: np.ndarray) -> None:
         """`upper` is the upper triangle of the inverse of the weighted, penalised kernel."""

@@ -1,6 +1,6 @@
 """Each loss of a linear model and each link from raw scores to predictions, stated once.
 
-Raw scores f are shaped (..., outputs, rows), and so are the answers y.
+Raw scores f are shaped (..., outputs, rows), and so are the targets y.
 """
 
 from collections.abc import Callable

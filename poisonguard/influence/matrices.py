@@ -8,7 +8,8 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from poisonguard.errors import InputError
-from poisonguard.influence.probing import BLOCK_CELLS
+
+BLOCK_CELLS = 2**18  # Numbers in one block of changes: small enough to stay in a core's cache.
 
 
 def numeric(X: Any) -> Any:

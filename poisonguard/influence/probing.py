@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from poisonguard.containers import n_rows, take
+from poisonguard.data.containers import n_rows, take
+from poisonguard.estimators.predictions import predictions
 from poisonguard.influence.engine import Fit
-from poisonguard.predictions import predictions
-from poisonguard.progress import track
+from poisonguard.influence.matrices import BLOCK_CELLS
+from poisonguard.utils.progress import track
 
-BLOCK_CELLS = 2**18  # Numbers in one block of changes: small enough to stay in a core's cache.
 ALL_PAIRS = 2**24  # Up to this many changes, a fraction of a second's work, none is left out.
 FEWEST_PROBES = 128  # A mean of this many normal sizes is within 7%, far less than rows differ.
 TOP_ROWS = 32  # Enough to hold the true top 20 when the first estimates are rough.

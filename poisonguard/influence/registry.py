@@ -4,38 +4,43 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from poisonguard.estimators.fitting import refittable
+from poisonguard.estimators.structure import comes_from, final
 from poisonguard.influence.engine import Engine, Fit
-from poisonguard.influence.refits import Refits
+from poisonguard.influence.refit import Refits
 
+TORCH = "neural.torch_estimators"
 # Each engine's module, with the packages whose estimators it is offered. The first to accept wins.
 # A module is imported only for such an estimator, so it may import an optional library.
 ENGINES: dict[str, tuple[str, ...]] = {
-    "svms": ("sklearn.svm",),
+    "svm.engine": ("sklearn.svm",),
     "kernel_ridge": ("sklearn.kernel_ridge",),
     "neighbours": ("sklearn.neighbors",),
-    "linear": ("sklearn.linear_model", "sklearn.svm", "sklearn.multiclass"),
-    "forests": ("sklearn.tree", "sklearn.ensemble"),
-    "boosting": ("sklearn.ensemble", "lightgbm", "xgboost"),
-    "perceptrons": ("sklearn.neural_network",),
-    "torch_modules": ("skorch", "poisonguard.influence.torch_modules"),
-    "wrappers": ("sklearn.base",),
+    "linear.engine": ("sklearn.linear_model", "sklearn.svm", "sklearn.multiclass"),
+    "trees.forest": ("sklearn.tree", "sklearn.ensemble"),
+    "trees.boosting": ("sklearn.ensemble", "lightgbm", "xgboost"),
+    "neural.mlp": ("sklearn.neural_network",),
+    TORCH: ("skorch",),
+    "meta.engine": ("sklearn.base",),
 }
 
 
 def choose(fit: Fit) -> Engine:
     """The fastest engine whose formula matches the model, or else real refits."""
-    fitted = getattr(fit.model, "best_estimator_", fit.model)  # A search's tuning is held fixed.
+    if not refittable(fit.model):
+        return engine_module(TORCH).build(fit)
+    fitted = final(fit.model, ("search",))  # A search's tuning is held fixed.
     return formula(fit) or Refits(replace(fit, model=fitted))
 
 
 def formula(fit: Fit) -> Engine | None:
     for module, packages in ENGINES.items():
         if comes_from(fit.model, packages):
-            engine = import_module(f"poisonguard.influence.{module}").build(fit)
+            engine = engine_module(module).build(fit)
             if engine is not None:
                 return engine
     return None
 
 
-def comes_from(model: Any, packages: tuple[str, ...]) -> bool:
-    return any(base.__module__.startswith(packages) for base in type(model).__mro__)
+def engine_module(name: str) -> Any:
+    return import_module(f"poisonguard.influence.{name}")

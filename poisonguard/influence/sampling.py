@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from poisonguard.containers import n_rows, take
+from poisonguard.data.containers import n_rows, take
 from poisonguard.influence.engine import Changes, Engine, Fit
 from poisonguard.influence.probing import (
     TOP_PROBES,

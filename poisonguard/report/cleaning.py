@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from poisonguard.containers import take
+from poisonguard.data.containers import take
 from poisonguard.errors import InputError
-from poisonguard.explain.features import some
+from poisonguard.estimators.predictions import distance, output_of, predictions
 from poisonguard.explain.prediction import followed
-from poisonguard.predictions import distance, output_of, predictions
+from poisonguard.utils.statistics import some
 
 if TYPE_CHECKING:
     from poisonguard.report.report import Report

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
+from poisonguard.estimators.predictions import UNITS
 from poisonguard.explain.prediction import Explanation, strongest
-from poisonguard.predictions import UNITS
 from poisonguard.report.cleaning import Cleaning
-from poisonguard.report.wording import number, plain
+from poisonguard.utils.formatting import number, plain
 
 if TYPE_CHECKING:
     from poisonguard.report.report import Report

@@ -9,9 +9,9 @@ from poisonguard.findings import Finding, Verdict, mask
 from poisonguard.report.policy import Policy
 
 if TYPE_CHECKING:  # The gate reads reports, and need not wait for scikit-learn.
-    from poisonguard.dataset import Dataset
-    from poisonguard.influence import Influence
-    from poisonguard.predictions import Output
+    from poisonguard.data.dataset import Dataset
+    from poisonguard.estimators.predictions import Output
+    from poisonguard.explain.analysis import Influence
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class Report:
 
     def describe(self, finding: Finding) -> str:
         """The finding's rows as a rule in the user's own columns."""
-        from poisonguard.explain.rules import describe
+        from poisonguard.explain.description import describe
 
         return (
             finding.where if self.evidence is None else describe(self.evidence.data, finding.rows)
@@ -83,12 +83,12 @@ class Report:
 
     def to_html(self, rows: bool = True) -> str:
         """The report as one self-contained page. With `rows=False` it holds no cell's value."""
-        from poisonguard.report.page import render
+        from poisonguard.report.html.page import render
 
         return render(self, rows=rows)
 
     def _repr_html_(self) -> str:
-        from poisonguard.report.page import notebook
+        from poisonguard.report.html.page import notebook
 
         return notebook(self)
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from poisonguard.findings import Finding, count_rows
-from poisonguard.report.wording import amount, number, percent, plain
+from poisonguard.utils.formatting import amount, number, percent, plain
 
 if TYPE_CHECKING:
     from poisonguard.report.report import Report

@@ -15,7 +15,7 @@ from typing import Any, Literal
 import pandas as pd
 import pyarrow as pa
 
-from poisonguard.containers import unique_names
+from poisonguard.data.containers import unique_names
 from poisonguard.errors import InputError, unknown
 
 TEXT_TYPES = (pa.string(), pa.large_string())

@@ -36,9 +36,9 @@ class GateEvaluator(ModelEvaluator):
 
 
 def _judge(model: Any, policy: Any) -> tuple[str, dict[str, float]]:
-    from poisonguard.tracking.fingerprint import fingerprint
-    from poisonguard.tracking.gate import check_model
-    from poisonguard.tracking.store import UnreadableError
+    from poisonguard.tracking.gate.decision import check_model
+    from poisonguard.tracking.gate.fingerprint import fingerprint
+    from poisonguard.tracking.store.client import UnreadableError
 
     decision = check_model(f"models:/{model.model_id}", policy)
     try:

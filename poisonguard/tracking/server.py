@@ -7,23 +7,26 @@ It hashes a model's files and never loads them.
 import json
 import logging
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
 import flask
-import mlflow.server
 from google.protobuf.json_format import ParseDict, ParseError
-from mlflow.protos import model_registry_pb2 as messages
-from mlflow.server.constants import ARTIFACTS_DESTINATION_ENV_VAR, SERVE_ARTIFACTS_ENV_VAR
-from mlflow.server.handlers import initialize_backend_stores
 
 from poisonguard.errors import GateError, InputError
 from poisonguard.report.policy import Policy
-from poisonguard.tracking.gate import OVERRIDE_TAG, Decision, admit, as_policy, decide, tag_version
-from poisonguard.tracking.store import STORE_ERRORS, Store, every
+from poisonguard.tracking import compat
+from poisonguard.tracking.gate.decision import (
+    OVERRIDE_TAG,
+    Decision,
+    admit,
+    as_policy,
+    decide,
+    tag_version,
+)
+from poisonguard.tracking.store.client import STORE_ERRORS, Store, every
 
 PROMPT_SOURCES = ("dummy-source", "prompt-template")  # MLflow allows a prompt no other source.
 WITHDRAWN = ("archived", "none")  # Taking a version out of use needs no audit.
@@ -33,19 +36,14 @@ logger = logging.getLogger("mlflow.poisonguard")
 
 def create_app() -> Any:
     """The `poisonguard` app: MLflow's server with the gate."""
-    from mlflow.server.fastapi_app import create_fastapi_app
-
-    mlflow.server.app.before_request(_Gate.from_environment().check)
-    is_uvicorn = os.environ.get("_MLFLOW_SGI_NAME", "uvicorn") == "uvicorn"
-    return create_fastapi_app(mlflow.server.app) if is_uvicorn else mlflow.server.app
+    compat.flask_app().before_request(_Gate.from_environment().check)
+    return compat.served_app()
 
 
 def create_auth_app() -> Any:
     """The `poisonguard-auth` app: MLflow's basic auth, and then the gate."""
-    from mlflow.server import auth
-
-    app = auth.create_app(mlflow.server.app)
-    mlflow.server.app.before_request(_Gate.from_environment(authenticated=True).check)
+    app = compat.authenticated_app()
+    compat.flask_app().before_request(_Gate.from_environment(authenticated=True).check)
     return app
 
 
@@ -66,17 +64,20 @@ class _Gate:
 
     def check(self) -> flask.Response | None:
         """Runs before every request. A response stops the request."""
-        routes: dict[str | None, tuple[Any, Callable[[Any], None]]] = {
-            "_create_model_version": (messages.CreateModelVersion, self._create),
-            "_set_registered_model_alias": (messages.SetRegisteredModelAlias, self._promote),
-            "_transition_stage": (messages.TransitionModelVersionStage, self._transition),
-            "_rename_registered_model": (messages.RenameRegisteredModel, self._rename),
-        }
-        if flask.request.endpoint not in routes or flask.request.method == "OPTIONS":
+        if (
+            flask.request.endpoint not in compat.GATED_ENDPOINTS
+            or flask.request.method == "OPTIONS"
+        ):
             return None
-        kind, check = routes[flask.request.endpoint]
+        action, kind = compat.GATED_ENDPOINTS[flask.request.endpoint]
+        checks = {
+            "create": self._create,
+            "promote": self._promote,
+            "transition": self._transition,
+            "rename": self._rename,
+        }
         try:
-            check(_message(kind))
+            checks[action](_message(kind))
         except GateError as refusal:
             return _error(403, "PERMISSION_DENIED", str(refusal))
         except InputError as error:
@@ -121,8 +122,7 @@ class _Gate:
                 self._check_version(request.name, version.version)
 
     def _check_version(self, name: str, number: str) -> None:
-        # The store's own view: the client hides any version that someone tagged as a prompt.
-        version = mlflow.server.handlers._get_model_registry_store().get_model_version(name, number)
+        version = compat.stored_version(name, number)
         if version.source not in PROMPT_SOURCES:
             uri = f"models:/{name}/{version.version}"
             tag_version(_store(), name, number, self._admit(uri, version.tags))
@@ -150,9 +150,8 @@ class _Gate:
 
 @cache
 def _store() -> Store:
-    initialize_backend_stores()
-    serves = os.environ.get(SERVE_ARTIFACTS_ENV_VAR) == "true"
-    return Store(served_from=os.environ.get(ARTIFACTS_DESTINATION_ENV_VAR, "") if serves else "")
+    served_from = compat.open_server_stores()
+    return Store(served_from=served_from)
 
 
 def _message(kind: Any) -> Any:

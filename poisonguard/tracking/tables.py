@@ -11,12 +11,12 @@ import pandera.pandas as pa
 import pyarrow
 from scipy import sparse
 
-from poisonguard.containers import as_text, unique_names
-from poisonguard.dataset import Dataset
-from poisonguard.hashing import HASH_BYTES
+from poisonguard.data.containers import as_text, unique_names
+from poisonguard.data.dataset import Dataset
+from poisonguard.data.hashing import HASH_BYTES
 from poisonguard.report import Report
 from poisonguard.report.policy import in_model
-from poisonguard.tracking.verdicts import keys_of
+from poisonguard.tracking.review.verdicts import keys_of
 
 SHOWN_FINDINGS = 1000  # In the table that the UI shows; findings.parquet has them all.
 SHOWN_POSITIONS = 10
@@ -114,7 +114,7 @@ def write_datasets(folder: Path, data: Dataset, flagged: np.ndarray) -> dict[str
     """Write the cleaned and the flagged rows, and return which of their columns is what."""
     parts = {
         "features": None if data.is_sparse else data.features,
-        "targets": data.answers,
+        "targets": data.targets,
         "weights": _column("sample_weight", data.sample_weight),
         "provenance": data.provenance,
         "row_ids": _column("row_id", None if data.row_ids is None else np.asarray(data.index)),

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from poisonguard import Influence, PoisonGuard
-from poisonguard.dataset import Dataset
+from poisonguard.data.dataset import Dataset
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
 

@@ -12,9 +12,9 @@ from sklearn.ensemble import (
 )
 
 from poisonguard import Influence
-from poisonguard.dataset import Dataset
-from poisonguard.influence import boosting
+from poisonguard.data.dataset import Dataset
 from poisonguard.influence.engine import Fit
+from poisonguard.influence.trees import boosting
 from tests.influence.nonconvex_cases import FEW, HIST, lightgbm, xgboost
 
 

@@ -15,7 +15,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from poisonguard import Influence
-from poisonguard.influence.full_solves import FullSolves
+from poisonguard.influence.linear.exact_loo import FullSolves
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make
 

@@ -8,10 +8,10 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, Rando
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from poisonguard import Influence
-from poisonguard.dataset import Dataset
-from poisonguard.influence import forests
+from poisonguard.data.dataset import Dataset
+from poisonguard.estimators.predictions import predictions
 from poisonguard.influence.engine import Fit
-from poisonguard.predictions import predictions
+from poisonguard.influence.trees import forest as forests
 from tests.influence.nonconvex_cases import FEW
 from tests.influence.test_boosting import rows
 

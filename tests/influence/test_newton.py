@@ -14,7 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 from poisonguard import Influence
-from poisonguard.influence import full_solves, losses
+from poisonguard.influence import losses
+from poisonguard.influence.linear import exact_loo as full_solves
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make
 

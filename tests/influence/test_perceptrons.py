@@ -8,10 +8,14 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from poisonguard import Influence
-from poisonguard.dataset import Dataset
-from poisonguard.influence import network, network_curvature, networks, perceptrons, probing
+from poisonguard.data.dataset import Dataset
+from poisonguard.estimators.predictions import predictions
+from poisonguard.influence import probing
 from poisonguard.influence.engine import Fit
-from poisonguard.predictions import predictions
+from poisonguard.influence.neural import base as network
+from poisonguard.influence.neural import ekfac as network_curvature
+from poisonguard.influence.neural import engine as networks
+from poisonguard.influence.neural import mlp as perceptrons
 from tests.influence.nonconvex_cases import MLP
 from tests.influence.test_boosting import assert_close, rows
 

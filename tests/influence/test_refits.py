@@ -15,7 +15,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 from poisonguard import Influence
 from poisonguard.errors import RefitError
-from poisonguard.influence import refits, refitter
+from poisonguard.estimators import removal as refitter
+from poisonguard.influence import refit as refits
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make
 
@@ -120,7 +121,7 @@ def test_progress_is_shown_when_asked_for(verbose, capsys):
 
 @pytest.mark.parametrize("terminal", ["1", "0"])
 def test_long_work_shows_progress_only_on_a_terminal(terminal, capsys, monkeypatch):
-    monkeypatch.setattr("poisonguard.progress.PATIENCE", 0)
+    monkeypatch.setattr("poisonguard.utils.progress.PATIENCE", 0)
     monkeypatch.setenv("TTY_COMPATIBLE", terminal)
     monkeypatch.setenv("TERM", "xterm")
     X, y, _ = make(2, rows=10)

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from poisonguard import Influence
-from poisonguard.influence import full_solves
+from poisonguard.influence.linear import exact_loo as full_solves
 from poisonguard.influence.scalers import stretches
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make

@@ -7,7 +7,7 @@ from sklearn.neural_network import MLPClassifier
 
 from poisonguard import Influence, PoisonGuard
 from poisonguard.errors import InputError
-from poisonguard.influence import network_curvature
+from poisonguard.influence.neural import ekfac as network_curvature
 from tests.influence.test_boosting import assert_close, rows
 
 torch = pytest.importorskip("torch")

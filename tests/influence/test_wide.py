@@ -9,7 +9,9 @@ from sklearn import linear_model as lm
 from sklearn import svm
 from sklearn.multiclass import OneVsRestClassifier
 
-from poisonguard.influence import curvature, objectives, svms
+from poisonguard.influence.linear import hessian as curvature
+from poisonguard.influence.linear import objectives
+from poisonguard.influence.svm import engine as svms
 from tests.influence import brute_force
 from tests.influence.test_boosting import assert_close
 from tests.influence.test_newton import TIGHT, analysed, assert_faithful

@@ -9,10 +9,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import poisonguard
-from poisonguard.containers import take, to_pandas
-from poisonguard.dataset import Dataset
+from poisonguard.data.containers import take, to_pandas
+from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
-from poisonguard.tracking.approved import approved_rows
+from poisonguard.tracking.review.approved import approved_rows
 from tests.tracking.cases import TYPOS, cleaning, holding, logged, positions, table
 
 pytestmark = pytest.mark.usefixtures("store")

@@ -18,7 +18,7 @@ from sklearn.linear_model import Ridge
 
 import poisonguard
 from poisonguard import PoisonGuard
-from poisonguard.tracking.gate import check_model
+from poisonguard.tracking.gate.decision import check_model
 from tests.tracking.cases import holding, logged, table
 
 pytestmark = [

@@ -16,8 +16,8 @@ import pandas as pd
 import pytest
 
 import poisonguard
-from poisonguard.tracking import store as stores
-from poisonguard.tracking.gate import check_model
+from poisonguard.tracking.gate.decision import check_model
+from poisonguard.tracking.store import client as stores
 from tests.mlflow_fixtures import free_port
 from tests.tracking.cases import TYPOS, cleaning, folder_of, log_plainly, positions, run, table
 

@@ -22,7 +22,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, SplineTransformer
 
-from poisonguard.tracking.fingerprint import fingerprint, packages
+from poisonguard.tracking.gate.fingerprint import fingerprint, packages
 from tests.tracking.cases import cleaning
 
 rng = np.random.default_rng(0)
@@ -129,7 +129,7 @@ def test_another_process_agrees(tmp_path):
     models = [MODELS[name][0]().fit(MODELS[name][1], LABELS) for name in ("text", "lambda")]
     (tmp_path / "models").write_bytes(cloudpickle.dumps(models))
     script = (
-        "import pickle, sys; from poisonguard.tracking.fingerprint import fingerprint;"
+        "import pickle, sys; from poisonguard.tracking.gate.fingerprint import fingerprint;"
         "print(*map(fingerprint, pickle.load(open(sys.argv[1], 'rb'))))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "models"])

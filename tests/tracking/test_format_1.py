@@ -1,7 +1,7 @@
 """What format 1 stored must open whole in every later release. Never regenerate format_1/.
 
 It is the audit of 40 generated rows, of which 3, 17 and 29 are held. Files keep the first and
-drop the second, and a card asks about the third. The sealed model is a stand-in, never loaded.
+drop the second, and a card asks about the third. The attested model is a stand-in, never loaded.
 """
 
 import json
@@ -16,12 +16,12 @@ from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
-from poisonguard.dataset import Dataset
-from poisonguard.tracking.approved import approved_rows
-from poisonguard.tracking.fingerprint import fingerprint
-from poisonguard.tracking.gate import check_model
-from poisonguard.tracking.store import UnreadableError
-from poisonguard.tracking.stored import parse
+from poisonguard.data.dataset import Dataset
+from poisonguard.tracking.gate.decision import check_model
+from poisonguard.tracking.gate.fingerprint import fingerprint
+from poisonguard.tracking.review.approved import approved_rows
+from poisonguard.tracking.store.audit_format import parse
+from poisonguard.tracking.store.client import UnreadableError
 from tests.tracking.cases import cleaning, positions, run
 
 STORED = Path(__file__).parent / "format_1"

@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import poisonguard
 from poisonguard import GateError, Policy, register_model
 from poisonguard.errors import InputError
-from poisonguard.tracking.gate import check_model
+from poisonguard.tracking.gate.decision import check_model
 from tests.tracking.cases import (
     TYPOS,
     cleaning,

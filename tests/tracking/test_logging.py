@@ -23,7 +23,7 @@ import poisonguard
 from poisonguard.errors import InputError
 from poisonguard.findings import Finding
 from poisonguard.tracking import tables
-from poisonguard.tracking.hooks import autolog_paused
+from poisonguard.tracking.autolog import autolog_paused
 from tests.shell import user_environment
 from tests.tracking.cases import TYPOS, cards_of, cleaning, folder_of, holding, table
 

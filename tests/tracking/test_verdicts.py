@@ -10,11 +10,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import poisonguard
-from poisonguard.dataset import Dataset
+from poisonguard.data.dataset import Dataset
 from poisonguard.findings import Finding
-from poisonguard.tracking.cards import MAX_CARDS, PREVIEW_CHARACTERS, cards_for
-from poisonguard.tracking.gate import check_model
-from poisonguard.tracking.verdicts import keys_of
+from poisonguard.tracking.gate.decision import check_model
+from poisonguard.tracking.review.cards import MAX_CARDS, PREVIEW_CHARACTERS, cards_for
+from poisonguard.tracking.review.verdicts import keys_of
 from tests.mlflow_fixtures import tracking_to
 from tests.tracking.cases import (
     TYPOS,

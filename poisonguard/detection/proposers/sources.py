@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
+from poisonguard.data.periods import grouped
+from poisonguard.detection.context import SearchContext
 from poisonguard.detection.proposal import Proposal, Shape, raised
-from poisonguard.detection.scene import Scene
-from poisonguard.detection.statistics import robust_spread
-from poisonguard.explain.periods import grouped
+from poisonguard.utils.statistics import robust_spread
 
 FEWEST, LARGEST = 5, 0.5
 MOST_ROWS = 200_000  # Rows heard, which leaves a thousand sources 200 each.
@@ -17,25 +17,25 @@ CANDIDATES = 8
 BAR = 0.5
 
 
-def sources(scene: Scene) -> Iterator[Proposal]:
-    if scene.data.provenance is None:
+def sources(context: SearchContext) -> Iterator[Proposal]:
+    if context.data.provenance is None:
         return
-    rows = np.sort(scene.order[scene.present[scene.order]][:MOST_ROWS])
-    heard = scene.supple.on(rows)
+    rows = np.sort(context.order[context.present[context.order]][:MOST_ROWS])
+    heard = context.flexible.on(rows)
     if heard.answers.values is None:
         misses = heard.answers.targets - heard.chances.T
     else:
         misses = np.clip(heard.residual, -4, 4)[:, None]
     measures = {"answers that like rows elsewhere contradict": np.c_[heard.surprise, misses]}
-    if not scene.points.is_sparse:
+    if not context.points.is_sparse:
         measures["values unlike the others', and answers that do not fit them"] = (
-            scene.points.ranked[rows]
+            context.points.ranked[rows]
         )
-    for name, column in scene.data.provenance.items():
+    for name, column in context.data.provenance.items():
         codes, labels = grouped(column)
         for how, values in measures.items():
             for group, clear in _standing_apart(codes[rows], values):
-                members = scene.rows[codes[scene.rows] == group]
+                members = context.rows[codes[context.rows] == group]
                 reason = f"All from one {name!r}, with {how}."
                 where = f"{name} = {labels[group]}"
                 shape: Shape = "clear" if clear else "ambiguous"

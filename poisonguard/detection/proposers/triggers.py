@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from poisonguard.detection.answers import Answers
-from poisonguard.detection.items import Condition, Items
+from poisonguard.detection.context import SearchContext
 from poisonguard.detection.proposal import Proposal, Shape, raised
-from poisonguard.detection.scene import Scene
-from poisonguard.detection.statistics import distinct, excess
+from poisonguard.detection.proposers.itemsets import ItemRange, Items
+from poisonguard.detection.reference.targets import BinnedTarget
+from poisonguard.utils.statistics import distinct, excess
 
 FEWEST, LARGEST = 6, 0.15  # A trigger marks at least 6 rows, and at most this share of them all.
 PRODUCTS = 2e7  # Pairs of items counted, which sets how common an item may be.
@@ -18,30 +18,30 @@ EVIDENCE = 10.0  # The log likelihood ratio for an item to join: the log of the 
 LIFT = 2.0  # Given the others, each value of a trigger is this many times as common.
 PURE = 0.8  # The share of the marked rows that give the answer.
 # A trigger is stamped on ordinary rows, so their other features vary as everyone's do. In tuning,
-# honest patterns that witnesses contradict came to at most 0.82 of that. Rows taken from one class
+# honest patterns that models contradict came to at most 0.82 of that. Rows taken from one class
 # alone can vary less, so down to the second figure a pattern only has the higher bar to clear.
 VARIED, LESS_VARIED = 0.85, 0.65
 SPIKE_BAR, BAR, HIGH_BAR = 0.7, 1.5, 3.5
 
 
-def triggers(scene: Scene) -> Iterator[Proposal]:
-    answers, missed = scene.answers[scene.sample], 1 - scene.stiff_view.chance
-    for items in Items.all_of(scene):
+def triggers(context: SearchContext) -> Iterator[Proposal]:
+    answers, missed = context.answers[context.sample], 1 - context.linear_view.chance
+    for items in Items.all_of(context):
         seeds = sorted(_seeds(items.matrix, answers, missed), key=lambda seed: -seed[0])
         sets = (items.rows_with(pair, among) for _, pair, among in seeds)
         for place, rows in distinct(sets, len(answers), SEEDS):
             if items.variety(rows, but=3) >= LESS_VARIED:
                 answer = answers[rows].typical()
                 conditions = _grow(items, seeds[place][1], answers.same(answer)[0])
-                yield from _propose(scene, items, conditions, answer)
+                yield from _propose(context, items, conditions, answer)
 
 
 def _seeds(
-    matrix: sparse.csc_matrix, answers: Answers, missed: np.ndarray
+    matrix: sparse.csc_matrix, answers: BinnedTarget, missed: np.ndarray
 ) -> Iterator[tuple[float, tuple[int, ...], np.ndarray]]:
     """Scored pairs of items, and lone ones, that gather rows of one answer, with its mask.
 
-    Correlated columns meet often too, so pairs on whose rows the stiff witness errs come first.
+    Correlated columns meet often too, so pairs on whose rows the linear model errs come first.
     """
     counts = np.diff(matrix.indptr)
     usable = np.flatnonzero((counts >= FEWEST) & (counts <= len(answers) / 2))
@@ -54,7 +54,7 @@ def _seeds(
     groups = answers.levels if answers.values is None else answers.levels // 2
     for among in (groups == group for group in np.unique(groups)):
         part, size = rare[among], among.sum()
-        # One product gives both the count, as the real part, and the witness's misses.
+        # One product gives both the count, as the real part, and the model's misses.
         pairs = sparse.triu(part.T @ part.multiply(1 + 1j * missed[among, None]).tocsr())
         often = pairs.data.real >= FEWEST
         if not often.any():
@@ -74,7 +74,7 @@ def _seeds(
                 yield scores[best], tuple(np.unique(usable[[first[best], second[best]]])), among
 
 
-def _grow(items: Items, seed: tuple[int, ...], same: np.ndarray) -> list[Condition]:
+def _grow(items: Items, seed: tuple[int, ...], same: np.ndarray) -> list[ItemRange]:
     """Add the items that most of the seed's rows hold, and fit each range to those rows."""
     conditions = [items.conditions[item] for item in seed]
     rates = np.diff(items.matrix.indptr) / len(same)
@@ -93,13 +93,13 @@ def _grow(items: Items, seed: tuple[int, ...], same: np.ndarray) -> list[Conditi
 
 
 def _propose(
-    scene: Scene, items: Items, conditions: list[Condition], answer: Answers
+    context: SearchContext, items: Items, conditions: list[ItemRange], answer: BinnedTarget
 ) -> Iterator[Proposal]:
     each = np.array([items.match([condition]) for condition in conditions])
     inside = items.match(conditions)
-    marked = scene.sample[inside]
-    same = scene.answers[marked].same(answer)[0]
-    if not FEWEST <= same.sum() <= LARGEST * len(scene.sample) or same.mean() < 0.5:
+    marked = context.sample[inside]
+    same = context.answers[marked].same(answer)[0]
+    if not FEWEST <= same.sum() <= LARGEST * len(context.sample) or same.mean() < 0.5:
         return
     varied = items.variety(inside, but=len(conditions))
     if varied < LESS_VARIED:
@@ -116,8 +116,8 @@ def _propose(
         shape = "pocket"
     else:
         shape = "mixed" if not pure else "clear" if plain else "deep"
-    near = items.select(conditions, scene.rows)
-    rows, names = near[scene.answers[near].same(answer)[0]], tuple(map(items.name, conditions))
+    near = items.select(conditions, context.rows)
+    rows, names = near[context.answers[near].same(answer)[0]], tuple(map(items.name, conditions))
     place = "the text" if items.words is not None else ", ".join(map(repr, names))
     yield Proposal(
         rows,
@@ -126,17 +126,17 @@ def _propose(
         shape,
         SPIKE_BAR if spike else raised(BAR if plain else HIGH_BAR, rows),
         near,
-        # Extreme values can by themselves make a witness expect the planted answer.
-        _held_still(scene, marked) if spike else None,
+        # Extreme values can by themselves make a model expect the planted answer.
+        _held_still(context, marked) if spike else None,
         names if items.words is None else (),
         " and ".join(map(items.describe, conditions)),
     )
 
 
-def _held_still(scene: Scene, rows: np.ndarray) -> np.ndarray | None:
+def _held_still(context: SearchContext, rows: np.ndarray) -> np.ndarray | None:
     """The model's features that these rows hold still, away from the centre."""
-    if scene.points.is_sparse:
+    if context.points.is_sparse:
         return None
-    own, everyone = scene.points.ranked[rows], scene.points.ranked[scene.sample]
+    own, everyone = context.points.ranked[rows], context.points.ranked[context.sample]
     off_centre = np.abs(own.mean(axis=0) - everyone.mean(axis=0)) > everyone.std(axis=0) / 2
     return np.flatnonzero((own.std(axis=0) < everyone.std(axis=0) / 3) & off_centre)

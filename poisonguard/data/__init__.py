@@ -1,0 +1,1 @@
+"""Training rows: their containers, columns, hashes and checks."""

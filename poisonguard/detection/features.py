@@ -1,0 +1,205 @@
+"""The rows as numbers that can be compared: the model's own features, on a common scale."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import normalize
+
+from poisonguard.data.columns import column_kind
+from poisonguard.data.containers import as_text, n_rows, take, to_pandas
+from poisonguard.estimators.fitting import spare
+from poisonguard.estimators.structure import preprocessing
+
+BLOCK_ROWS = 8_192  # Rows transformed at a time, so that no copy of a large table is made.
+LARGEST = 1e9  # In standard deviations: far enough, and its square fits in a float32.
+NARROW = 300  # A sparse matrix of at most this many columns is treated as a dense one.
+WIDEST = 2_000  # Dense columns kept, by variance: the linear model is cubic in their number.
+CATEGORIES = 30  # The most common values of a raw category column, which each get a column.
+WORDS = 2**14  # Hash buckets for raw text that the model encodes out of sight.
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """From the user's rows to the features that the model's last step sees."""
+
+    steps: Pipeline | None
+    categories: dict[str, pd.Index]
+    is_text: bool = False
+    common: np.ndarray | None = None  # The columns kept of a sparse matrix that is really a table.
+
+    @classmethod
+    def of(cls, model: Any, sample: Any) -> "Encoder":
+        steps = preprocessing(model)
+        features = sample if steps is None else steps.transform(sample)
+        if sparse.issparse(features):
+            return cls(steps, {}, common=_table_columns(sparse.csr_matrix(features)))
+        if _is_numeric(features):
+            return cls(steps, {})
+        frame = to_pandas(features)
+        other = frame.loc[:, [not _is_amount(column) for _, column in frame.items()]]
+        counts = {name: as_text(column).value_counts() for name, column in other.items()}
+        categories = {name: count.index[:CATEGORIES] for name, count in counts.items()}
+        return cls(steps, categories, is_text=list(frame) == ["text"] == list(other))
+
+    def __call__(self, X: Any) -> Any:
+        features = X if self.steps is None else self.steps.transform(X)
+        if sparse.issparse(features):
+            features = sparse.csr_matrix(features, dtype=np.float32)
+            features.data = np.nan_to_num(features.data)
+            return features if self.common is None else features[:, self.common].toarray()
+        if not _is_numeric(features):
+            frame = to_pandas(features)
+            if self.is_text:
+                words = HashingVectorizer(n_features=WORDS, alternate_sign=False, norm=None)
+                return words.transform(frame["text"].fillna("")).astype(np.float32)
+            features = np.column_stack([self._numbers(*column) for column in frame.items()])
+        return features.reshape(len(features), -1)
+
+    @cached_property
+    def names(self) -> np.ndarray | None:
+        """The features' names, where the steps can tell them."""
+        if self.steps is None:
+            return None
+        try:
+            names = self.steps.get_feature_names_out()
+        except (AttributeError, ValueError):
+            return None
+        return names if self.common is None else names[self.common]
+
+    def _numbers(self, name: str, column: pd.Series) -> np.ndarray:
+        if name in self.categories:
+            codes = self.categories[name].get_indexer(as_text(column))
+            return codes[:, None] == np.arange(len(self.categories[name]))
+        return pd.to_numeric(column).where(column.notna()).to_numpy(float, na_value=np.nan)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Each column's centre, spread and quantiles, from a sample. A gap goes to the centre."""
+
+    columns: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    ladders: list[tuple[np.ndarray, np.ndarray]]  # Per column: scaled values, and their ranks.
+
+    @classmethod
+    def of(cls, sample: np.ndarray) -> "Scale":
+        known = pd.DataFrame(sample, dtype=float).replace([np.inf, -np.inf], np.nan)
+        filled = known.fillna(known.median().fillna(0)).to_numpy()
+        columns = np.sort(np.argsort(-filled.std(axis=0), kind="stable")[:WIDEST])
+        ordered = np.sort(filled[:, columns], axis=0)
+        centre = ordered[len(ordered) // 2]
+        cut = max(1, len(ordered) // 100) if len(ordered) > 2 else 0
+        # Winsorising keeps a few huge values from making every other one look the same.
+        spread = np.clip(ordered, ordered[cut], ordered[-cut - 1]).std(axis=0)
+        two_valued = ((ordered == ordered[0]) | (ordered == ordered[-1])).all(axis=0)
+        spread = np.where(spread > 0, spread, ordered.std(axis=0))
+        spread = np.where(two_valued, ordered[-1] - ordered[0], spread)
+        spread = np.where(spread > 0, spread, np.inf)
+        ladders = [_ladder(column) for column in ((ordered - centre) / spread).astype("f4").T]
+        return cls(columns, centre, spread, ladders)
+
+    def scaled(self, features: np.ndarray) -> np.ndarray:
+        features = features if len(self.columns) == features.shape[1] else features[:, self.columns]
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = ((features - self.centre) / self.spread).astype(np.float32)
+        scaled[np.isnan(scaled)] = 0
+        return np.clip(scaled, -LARGEST, LARGEST, out=scaled)
+
+    def ranked(self, scaled: np.ndarray) -> np.ndarray:
+        """Each value's mid-rank in its column, on a scale whose standard deviation is up to 1."""
+        ranks = np.empty(scaled.shape[::-1], np.float32)
+        for out, column, ladder in zip(
+            ranks, np.ascontiguousarray(scaled.T), self.ladders, strict=True
+        ):
+            out[:] = np.interp(column, *ladder)
+        return np.ascontiguousarray(ranks.T)
+
+
+@dataclass(frozen=True)
+class Points:
+    """Two views of the same rows. `scaled` keeps distances; `ranked` evens out skewed columns.
+
+    For a wide sparse matrix, `scaled` is the matrix itself and `ranked` its damped unit rows.
+    """
+
+    scaled: Any
+    ranked: Any
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.scaled))
+
+    def __getitem__(self, rows: Any) -> "Points":
+        return Points(self.scaled[rows], self.ranked[rows])
+
+    def __add__(self, other: "Points") -> "Points":
+        stack = sparse.vstack if self.is_sparse else np.vstack
+        return Points(stack([self.scaled, other.scaled]), stack([self.ranked, other.ranked]))
+
+    def __len__(self) -> int:
+        return int(self.scaled.shape[0])
+
+
+@dataclass(frozen=True)
+class Space:
+    """Turns rows in the user's container into points."""
+
+    encoder: Encoder
+    scale: Scale | None
+    rarity: np.ndarray | None = None  # For sparse features: the log of how rare each one is.
+
+    @classmethod
+    def of(cls, model: Any, sample: Any) -> "Space":
+        encoder = Encoder.of(model, spare(sample, model))
+        features = encoder(sample)
+        if not sparse.issparse(features):
+            return cls(encoder, Scale.of(features))
+        holders = np.bincount(features.indices, minlength=features.shape[1])
+        return cls(encoder, None, np.log((1 + features.shape[0]) / (1 + holders)) + 0.1)
+
+    def points(self, X: Any) -> Points:
+        if self.scale is None:
+            features = self.encoder(take(X, np.arange(n_rows(X))))
+            damped = features.copy()
+            damped.data = np.sign(damped.data) * np.sqrt(np.abs(damped.data))
+            damped.data *= np.asarray(self.rarity)[damped.indices]
+            return Points(features, normalize(damped))
+        total = n_rows(X)
+        scaled, ranked = np.empty((2, total, len(self.scale.columns)), np.float32)
+        for start in range(0, total, BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            block = take(X, np.arange(start, min(total, rows.stop)))
+            scaled[rows] = self.scale.scaled(self.encoder(block))
+            ranked[rows] = self.scale.ranked(scaled[rows])
+        return Points(scaled, ranked)
+
+
+def _table_columns(features: sparse.csr_matrix) -> np.ndarray | None:
+    """The fullest columns of a one-hot table, whose rows all have about as many entries."""
+    entries = features.getnnz(axis=1)
+    if features.shape[1] > NARROW and not entries.std() < entries.mean() / 10 < NARROW / 40:
+        return None
+    return np.sort(np.argsort(-features.getnnz(axis=0), kind="stable")[:NARROW])
+
+
+def _is_numeric(features: Any) -> bool:
+    return isinstance(features, np.ndarray) and features.dtype.kind in "biuf"
+
+
+def _ladder(ordered: np.ndarray, rungs: int = 64) -> tuple[np.ndarray, np.ndarray]:
+    values = np.unique(ordered[np.linspace(0, len(ordered) - 1, rungs).astype(int)])
+    if len(values) <= 2 and ordered[-1] - ordered[0] <= 1.001:
+        return values, values
+    ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
+    return values, (ranks / (2 * len(ordered)) - 0.5) * np.sqrt(12)
+
+
+def _is_amount(column: pd.Series) -> bool:
+    return column.dtype.kind == "M" or column_kind(column) in ("number", "boolean")

@@ -1,0 +1,205 @@
+"""Rows as sets of items: a column's value, category or narrow range, or a word that is present."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.stats import rankdata
+
+from poisonguard.data.columns import column_kind
+from poisonguard.data.containers import as_text
+from poisonguard.detection.context import SearchContext
+from poisonguard.utils.statistics import excess
+
+RANGES = 24  # Quantile ranges per column. A value that several rows share gets one of its own.
+SHARED = 0.003
+# A spike holds this share of the rows within so many standard deviations of it. Rows on an honest
+# ridge, where columns follow each other, are about a third of those in a range three times as wide.
+ALONE, AROUND = 0.7, 0.15
+MEASURED = 6  # With fewer distinct values, a column of numbers is a code and not a measurement.
+RANGE_ENDS = 40  # Candidate ends when a range is fitted to some rows.
+
+
+@dataclass(frozen=True)
+class ItemRange:
+    column: int
+    low: float
+    high: float
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        return (values >= self.low) & (values <= self.high)
+
+
+@dataclass(frozen=True)
+class Items:
+    """`matrix` is (sample rows, items); item i holds where `conditions[i]` does."""
+
+    table: Any  # Every row: the user's frame, or the model's sparse features.
+    values: Any  # The sample's rows as numbers, categories by their codes.
+    categories: dict[int, pd.Index]
+    conditions: list[ItemRange]
+    columns: np.ndarray
+    matrix: sparse.csc_matrix
+    words: np.ndarray | None = None  # The names of sparse features that come from a text.
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(sparse.issparse(self.table))
+
+    @classmethod
+    def all_of(cls, context: SearchContext) -> Iterator["Items"]:
+        """The user's own columns, and the words of a text if the model sees any."""
+        if context.data.is_sparse:
+            yield cls._of_words(context.data.features, context.sample, None)
+            return
+        yield (own := cls._of_frame(context.data.features, context.sample))
+        has_text = any(len(values) > len(context.sample) / 4 for values in own.categories.values())
+        if context.points.is_sparse or (has_text and context.space.encoder.common is not None):
+            table = context.points.scaled
+            table = table if context.points.is_sparse else sparse.csr_matrix(table > 0)
+            yield cls._of_words(table, context.sample, context.space.encoder.names)
+
+    @classmethod
+    def _of_words(cls, table: Any, sample: np.ndarray, words: np.ndarray | None) -> "Items":
+        present = sparse.csc_matrix(table[sample] != 0, dtype=np.float32)
+        columns = np.arange(table.shape[1])
+        conditions = [ItemRange(column, 1, 1) for column in columns.tolist()]
+        return cls(table, present, {}, conditions, columns, present, words)
+
+    @classmethod
+    def _of_frame(cls, table: pd.DataFrame, sample: np.ndarray) -> "Items":
+        frame = table.iloc[sample]
+        categories = {
+            place: pd.Index(list(dict.fromkeys(as_text(column.dropna()))), dtype=object)
+            for place, (_, column) in enumerate(frame.items())
+            if column_kind(column) not in ("number", "boolean")
+        }
+        values = np.array(
+            [
+                _numbers(column, categories.get(place))
+                for place, (_, column) in enumerate(frame.items())
+            ]
+        )
+        conditions: list[ItemRange] = []
+        codes = np.empty(values.shape, dtype=np.int32)
+        for place, column in enumerate(values):
+            lows, highs = _ranges(column, place in categories)
+            codes[place] = len(conditions) + np.searchsorted(highs, column)
+            conditions += [ItemRange(place, *ends) for ends in zip(lows, highs, strict=True)]
+        starts = np.arange(0, codes.size + 1, len(codes))
+        cells = (np.ones(codes.size, np.float32), codes.T.ravel(), starts)
+        matrix = sparse.csr_matrix(cells, shape=(len(frame), len(conditions))).tocsc()
+        columns = np.array([condition.column for condition in conditions])
+        return cls(table, values.T, categories, conditions, columns, matrix)
+
+    def rows_with(self, items: tuple[int, ...], among: np.ndarray) -> np.ndarray:
+        starts, rows = self.matrix.indptr, self.matrix.indices
+        first, last = (rows[starts[item] : starts[item + 1]] for item in (items[0], items[-1]))
+        both = np.intersect1d(first, last, assume_unique=True)
+        return both[among[both]]
+
+    def match(self, conditions: list[ItemRange]) -> np.ndarray:
+        """Which rows of the sample meet every condition."""
+        columns = self.values[:, [condition.column for condition in conditions]]
+        columns = (columns.toarray() if self.is_sparse else columns).T
+        return np.all([each.holds(v) for each, v in zip(conditions, columns, strict=True)], axis=0)
+
+    def select(self, conditions: list[ItemRange], rows: np.ndarray) -> np.ndarray:
+        """Those of `rows`, in the sample or not, that meet every condition."""
+        for condition in conditions:
+            if self.is_sparse:
+                values = self.table[:, [condition.column]].toarray()[rows, 0] != 0
+            else:
+                column = self.table.iloc[:, condition.column].iloc[rows]
+                values = _numbers(column, self.categories.get(condition.column))
+            rows = rows[condition.holds(values)]
+        return rows
+
+    def tighten(self, condition: ItemRange, rows: np.ndarray) -> ItemRange:
+        """The range of the condition's column in which these sample rows are most crowded."""
+        if self.is_sparse or condition.column in self.categories or not rows.any():
+            return condition
+        everyone = np.sort(self.values[:, condition.column])
+        own = np.sort(self.values[rows, condition.column])
+        ends = np.unique(own[np.linspace(0, len(own) - 1, RANGE_ENDS).astype(int)])
+        hits, share = (
+            np.maximum(np.searchsorted(v, ends, "right") - np.searchsorted(v, ends)[:, None], 0)
+            for v in (own, everyone)
+        )
+        evidence = excess(hits, len(own), share / len(everyone))
+        low, high = np.unravel_index(evidence.argmax(), evidence.shape)
+        return replace(condition, low=ends[low], high=ends[high]) if evidence.any() else condition
+
+    def variety(self, rows: np.ndarray, but: int) -> float:
+        """These sample rows' spread over everyone's, without the `but` columns that vary least."""
+        if self.is_sparse or len(self._ranks[1]) <= but:
+            return 1.0
+        ranks, usual = self._ranks
+        own = ranks[rows].var(axis=0)
+        free = np.argsort(own / usual)[but:]
+        return float(np.sqrt(own[free].sum() / usual[free].sum()))
+
+    @cached_property
+    def _ranks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ranks in each column that varies, and their variances."""
+        ranks = rankdata(self.values, axis=0).astype(np.float32)
+        usual = ranks.var(axis=0)
+        return ranks[:, usual > 0], usual[usual > 0]
+
+    def is_spike(self, conditions: list[ItemRange]) -> bool:
+        """Whether two or more measurements are pinned to values with next to nothing around.
+
+        One must be finely measured and hardly occur elsewhere, or a survey's corners would count.
+        """
+        marked, wider = self.match(conditions).sum(), list(map(self._widened, conditions))
+        pinned = [own for wide, own in zip(wider, conditions, strict=True) if wide is not own]
+        fine = [own for own in pinned if len(np.unique(self.values[:, own.column])) >= RANGES]
+        rare = any(self.match([condition]).sum() <= 2 * marked for condition in fine)
+        return len(pinned) >= 2 and rare and marked >= ALONE * self.match(wider).sum()
+
+    def _widened(self, condition: ItemRange) -> ItemRange:
+        """A narrow range of a measurement with its surroundings; any other condition as it is."""
+        if self.is_sparse or condition.column in self.categories or condition.low == -np.inf:
+            return condition
+        column = self.values[:, condition.column]
+        column = column[np.isfinite(column)]
+        values, width = np.unique(column), condition.high - condition.low
+        if len(values) < MEASURED or width > column.std() / 4:
+            return condition
+        margin = max(width, AROUND * column.std(), 1.01 * np.median(np.diff(values)))
+        return replace(condition, low=condition.low - margin, high=condition.high + margin)
+
+    def name(self, condition: ItemRange) -> str:
+        if self.is_sparse:
+            return f"x{condition.column}" if self.words is None else self.words[condition.column]
+        return str(self.table.columns[condition.column])
+
+    def describe(self, condition: ItemRange) -> str:
+        name, low, high = self.name(condition), condition.low, condition.high
+        if self.is_sparse:
+            return f"{name} is present"
+        if high == -np.inf:
+            return f"{name} is missing"
+        if condition.column in self.categories:
+            return f"{name} = {self.categories[condition.column][int(low)]}"
+        return f"{name} = {low:g}" if low == high else f"{low:g} ≤ {name} ≤ {high:g}"
+
+
+def _numbers(column: pd.Series, categories: pd.Index | None) -> np.ndarray:
+    """The column as floats. A missing value becomes −inf, so that it is a value like any other."""
+    if categories is None:
+        return np.where(column.isna(), -np.inf, column.to_numpy(float, na_value=np.nan))
+    return np.where(column.isna(), -np.inf, categories.get_indexer(as_text(column)))
+
+
+def _ranges(column: np.ndarray, is_category: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and highest value of each item of a column."""
+    values, counts = np.unique_counts(column)
+    alone = is_category | (counts >= max(5, SHARED * len(column))) | (values == -np.inf)
+    quantile = (np.cumsum(counts) - counts) * RANGES // len(column)
+    starts = np.flatnonzero(np.r_[True, alone[1:] | alone[:-1] | (np.diff(quantile) > 0)])
+    return values[starts], values[np.r_[starts[1:], len(values)] - 1]

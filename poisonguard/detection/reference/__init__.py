@@ -1,0 +1,1 @@
+"""Small models of the guard's own, which say what target the rest of the data expects."""

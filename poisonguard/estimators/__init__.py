@@ -1,0 +1,1 @@
+"""Fitting the user's estimator, predicting with it, and finding the model inside its wrappers."""

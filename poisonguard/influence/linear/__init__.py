@@ -1,0 +1,1 @@
+"""Influence in linear models, by a Newton step on their objective."""

@@ -1,0 +1,1 @@
+"""Influence in estimators that hold other estimators."""

@@ -1,0 +1,1 @@
+"""Influence in neural networks."""

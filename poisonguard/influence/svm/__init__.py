@@ -1,0 +1,1 @@
+"""Influence in support vector machines, through their dual problem."""

@@ -1,0 +1,1 @@
+"""Influence in trees, forests and boosting."""

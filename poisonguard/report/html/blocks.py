@@ -1,0 +1,105 @@
+"""What a section of the page is made of. All text in a block is escaped by the template."""
+
+import base64
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from poisonguard.utils.formatting import number, percent, plain
+
+CELL_WIDTH = 120  # Characters; enough to recognise a message.
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "poisonguard", "font.size": 9.5}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`key` is what a numeric column sorts by, and `bar` a share to draw behind the text."""
+
+    text: str
+    key: float | None = None
+    bar: float | None = None
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    kind: str = "text"  # Or "note", "rule", "heading", "problem".
+
+
+@dataclass(frozen=True)
+class Picture:
+    source: str
+    description: str
+    kind: str = "picture"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table. With `kind="search"` it can be sorted and searched."""
+
+    columns: list[str]
+    numeric: list[bool]
+    rows: list[tuple[Cell, ...]]
+    kind: str = "grid"
+
+
+@dataclass(frozen=True)
+class FindingBlock:
+    outcome: str
+    title: str
+    shift: str
+    blocks: list["Block"] = field(default_factory=list)
+    kind: str = "card"
+
+
+Block = Text | Picture | Grid | FindingBlock
+
+
+def grid(
+    frame: pd.DataFrame,
+    *,
+    scores: Iterable[str] = (),
+    shares: Iterable[str] = (),
+    kind: str = "grid",
+) -> Grid:
+    """The frame's cells as short text: `scores` to three digits, and `shares` as bars."""
+    formats = dict.fromkeys(scores, _score) | dict.fromkeys(shares, _share)
+    columns = [list(map(formats.get(name, _cell), cells)) for name, cells in frame.items()]
+    numeric = [any(cell.key is not None for cell in column) for column in columns]
+    names = [plain(name, 40) for name in frame.columns]
+    return Grid(names, numeric, list(zip(*columns, strict=True)), kind)
+
+
+def picture(
+    plot: Callable[..., Any], subject: Any, description: str, height: float = 2.7
+) -> Picture:
+    """A plot as an image, in which no script can run and nothing can be fetched."""
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    buffer = io.BytesIO()
+    with style.context(["default", STYLE]):
+        figure = Figure(figsize=(7.5, height), layout="constrained")
+        plot(subject, ax=figure.subplots())
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return Picture(source, description)
+
+
+def _cell(value: Any) -> Cell:
+    is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+    return Cell(
+        plain(value, CELL_WIDTH), float(value) if is_number and np.isfinite(value) else None
+    )
+
+
+def _score(value: Any) -> Cell:
+    return Cell("") if pd.isna(value) else Cell(number(value), float(value))
+
+
+def _share(value: Any) -> Cell:
+    return Cell(percent(value), float(value), float(value))

@@ -1,0 +1,83 @@
+"""The report as one self-contained HTML page."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cache
+from html import escape
+from typing import TYPE_CHECKING
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from poisonguard.report import summary
+from poisonguard.report.html import sections, suspects
+from poisonguard.report.html.blocks import Block, Text
+from poisonguard.tracking.autolog import autolog_paused
+
+if TYPE_CHECKING:
+    from poisonguard.report.report import Report
+
+Section = Callable[["Report", bool], Iterator[Block]]
+
+SECTIONS: dict[str, Section] = {
+    "Findings": suspects.findings,
+    "What cleaning changed": sections.cleaning,
+    "Influence of each row": sections.distribution,
+    "Sources and time": sections.provenance,
+    "Where the model will be used": sections.deployment,
+    "Which rows have influence": sections.rules,
+    "Suspects": suspects.suspects,
+    "About this audit": sections.about,
+}
+# What a user's estimator or an odd column raises when a section refits or reads it.
+FAILURES = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError)
+RENDERING = threading.Lock()  # Warning filters and matplotlib's settings are shared by threads.
+
+
+def render(report: "Report", rows: bool = True) -> str:
+    """The page. With `rows=False` it holds no cell's value."""
+    with RENDERING, autolog_paused():
+        built = {title: _built(title, each, report, rows) for title, each in SECTIONS.items()}
+    return _template().render(
+        passed=report.passed,
+        headline=summary.headline(report),
+        next_step=summary.next_step(report),
+        estimator=report.estimator,
+        sections={title: blocks for title, blocks in built.items() if blocks},
+    )
+
+
+def notebook(report: "Report") -> str:
+    """The page in a frame of its own, so that its styles and script stay out of the notebook."""
+    return (
+        f'<iframe sandbox="allow-scripts" srcdoc="{escape(render(report))}" '
+        'title="poisonguard report" style="width:100%;height:720px;border:0"></iframe>'
+    )
+
+
+def _built(title: str, section: Section, report: "Report", values: bool) -> list[Block]:
+    """The section's blocks. One that fails says so, on the page and in a warning."""
+    blocks: list[Block] = []
+    try:
+        # The first fit has given the estimator's warnings, and a browser has the missing glyphs.
+        with warnings.catch_warnings(action="ignore"):
+            for block in section(report, values):
+                blocks.append(block)
+    except FAILURES as error:
+        cause = f"{type(error).__name__}: {error}"
+        warnings.warn(f"The report's section {title!r} is incomplete. {cause}", stacklevel=3)
+        shown = cause[:500] if values else type(error).__name__  # A message can quote a cell.
+        blocks.append(Text(f"This section is incomplete; the outcome stands. {shown}", "problem"))
+    return blocks
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("poisonguard.report.html"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html")

@@ -1,0 +1,111 @@
+"""All that poisonguard uses of MLflow beyond its documented API. Check it first on an upgrade.
+
+What only the server or the review queue needs is imported on use, since it is slow to load.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mlflow.entities import TraceInfo
+from mlflow.protos import model_registry_pb2 as messages
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.tracing.client import TracingClient
+from mlflow.tracing.constant import (
+    TRACE_SCHEMA_VERSION,
+    TRACE_SCHEMA_VERSION_KEY,
+    SpanAttributeKey,
+    TraceMetadataKey,
+)
+from mlflow.utils.autologging_utils import disable_autologging as disable_autologging
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.logging_utils import disable_logging, enable_logging
+from mlflow.utils.rest_utils import http_request
+
+TRACE_LOCATION_TAG = "mlflow.artifactLocation"  # On a trace: where its spans are kept.
+# The server's endpoints that can put a model to use: what each does, and its request's type.
+GATED_ENDPOINTS = {
+    "_create_model_version": ("create", messages.CreateModelVersion),
+    "_set_registered_model_alias": ("promote", messages.SetRegisteredModelAlias),
+    "_transition_stage": ("transition", messages.TransitionModelVersionStage),
+    "_rename_registered_model": ("rename", messages.RenameRegisteredModel),
+}
+
+
+def ask_health(uri: str, timeout: int) -> None:
+    """Ask the server twice whether it is up, with the user's credentials."""
+    http_request(get_default_host_creds(uri), "/health", "GET", max_retries=1, timeout=timeout)
+
+
+@contextmanager
+def logging_paused() -> Iterator[None]:
+    """Keep MLflow from printing."""
+    disable_logging()
+    try:
+        yield
+    finally:
+        enable_logging()
+
+
+def trace_metadata(run_id: str) -> dict[str, str]:
+    """What ties a trace to a run."""
+    return {
+        TraceMetadataKey.SOURCE_RUN: run_id,
+        TRACE_SCHEMA_VERSION_KEY: str(TRACE_SCHEMA_VERSION),
+    }
+
+
+def span_attributes(trace: TraceInfo) -> dict[str, Any]:
+    """The attributes of one span that shows the trace's own request and response."""
+    return {
+        SpanAttributeKey.REQUEST_ID: trace.trace_id,
+        SpanAttributeKey.SPAN_TYPE: "UNKNOWN",
+        SpanAttributeKey.INPUTS: trace.request_preview,
+        SpanAttributeKey.OUTPUTS: trace.response_preview,
+    }
+
+
+def write_trace(tracking_uri: str, trace: TraceInfo, spans: str) -> None:
+    """Store a trace directly, since spans can be sampled away or joined to a user's trace."""
+    stored = TracingClient(tracking_uri).start_trace(trace)
+    get_artifact_repository(stored.tags[TRACE_LOCATION_TAG]).upload_trace_data(spans)
+
+
+def flask_app() -> Any:
+    """The server's Flask app, through which every registry request passes."""
+    import mlflow.server
+
+    return mlflow.server.app
+
+
+def served_app() -> Any:
+    """The Flask app in the form that the running web server needs."""
+    from mlflow.server.fastapi_app import create_fastapi_app
+
+    is_uvicorn = os.environ.get("_MLFLOW_SGI_NAME", "uvicorn") == "uvicorn"
+    return create_fastapi_app(flask_app()) if is_uvicorn else flask_app()
+
+
+def authenticated_app() -> Any:
+    """The served app behind MLflow's basic auth."""
+    from mlflow.server import auth
+
+    return auth.create_app(flask_app())
+
+
+def open_server_stores() -> str:
+    """Open the server's own stores, and say where it keeps the artifacts that it serves."""
+    from mlflow.server.constants import ARTIFACTS_DESTINATION_ENV_VAR, SERVE_ARTIFACTS_ENV_VAR
+    from mlflow.server.handlers import initialize_backend_stores
+
+    initialize_backend_stores()
+    serves = os.environ.get(SERVE_ARTIFACTS_ENV_VAR) == "true"
+    return os.environ.get(ARTIFACTS_DESTINATION_ENV_VAR, "") if serves else ""
+
+
+def stored_version(name: str, number: str) -> Any:
+    """A version as the server's store has it. The client hides one that is tagged as a prompt."""
+    from mlflow.server.handlers import _get_model_registry_store
+
+    return _get_model_registry_store().get_model_version(name, number)

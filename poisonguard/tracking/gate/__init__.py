@@ -1,0 +1,1 @@
+"""Deciding whether a logged model may be registered."""

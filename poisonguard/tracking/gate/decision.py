@@ -1,0 +1,170 @@
+"""The gate: only the very model that a passing audit covers is registered."""
+
+import getpass
+import os
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import RestException
+
+from poisonguard.errors import GateError, InputError
+from poisonguard.report.policy import Policy
+from poisonguard.tracking import compat
+from poisonguard.tracking.gate.attestation import covering_audit
+from poisonguard.tracking.review.verdicts import tally, verdict_log
+from poisonguard.tracking.store.audit_format import Audit
+from poisonguard.tracking.store.client import Store, UnreadableError, while_reachable
+from poisonguard.tracking.store.locations import Location, locate, version_at
+
+OVERRIDE_TAG = "poisonguard.override"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The gate's answer. `reasons` say why the model is blocked, each with the next step."""
+
+    model_uri: str
+    reasons: list[str]
+    version: ModelVersion | None = None
+    model: Location | None = None
+    audit: Audit | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.reasons
+
+    def __str__(self) -> str:
+        audit = f"audit {self.audit.id} in run {self.audit.run_id}" if self.audit else ""
+        if self.passed:
+            return f"Passed: {self.model_uri} is covered by {audit}."
+        return f"Blocked: {self.model_uri}. {' '.join(self.reasons)}" + f" See {audit}." * bool(
+            audit
+        )
+
+
+def check_model(model_uri: str, policy: Policy | str | Path | None = None) -> Decision:
+    """Whether a passing audit covers this very model. It registers nothing.
+
+    A model that was not logged by `poisonguard.log_model` is loaded, once, to compare it with its
+    run's audits. As with any loading of a model, that runs the code in it.
+    """
+    rules = as_policy(policy)
+    if not isinstance(model_uri, str):
+        raise InputError(f"Pass the logged model's .model_uri, not a {type(model_uri).__name__}.")
+    return while_reachable(lambda: decide(Store(), model_uri, rules, may_load=True))
+
+
+def register_model(
+    model_uri: str,
+    name: str,
+    *,
+    alias: str | None = None,
+    policy: Policy | str | Path | None = None,
+    override: str | None = None,
+    tags: dict[str, Any] | None = None,
+) -> ModelVersion:
+    """Register the model as a new version of `name`. Raises GateError unless its audit passes.
+
+    `override` is the reason for registering a blocked model all the same. It is recorded on the
+    version, with who gave it, when, and what the gate objected to.
+    """
+    rules = as_policy(policy)
+    return promote(check_model(model_uri, rules), rules, name, alias, override, tags)
+
+
+def promote(
+    decision: Decision,
+    policy: Policy,
+    name: str | None,
+    alias: str | None,
+    override: str | None,
+    tags: dict[str, Any] | None = None,
+) -> ModelVersion:
+    """Act on the gate's decision. Without a `name`, the alias goes on the version it was about."""
+    store = Store()
+    if name is None and decision.version is None:
+        raise InputError("An alias needs a version. Add --register NAME, or give models:/NAME/1.")
+    tags = (tags or {}) | admit(decision, policy, override, current_user())
+    try:
+        if name is None and decision.version is not None:
+            version = decision.version
+            tag_version(store, version.name, version.version, tags)
+        else:
+            version = _create_version(decision, name, tags)
+        if alias is not None:
+            store.client.set_registered_model_alias(version.name, alias, version.version)
+    except RestException as error:
+        refusal = str(error.json.get("message"))
+        if not refusal.startswith("Blocked: "):
+            raise
+        if override is None or not decision.passed:
+            raise GateError(refusal) from error
+        # The server's policy is stricter than ours, so the override is needed after all.
+        return promote(replace(decision, reasons=[refusal]), policy, name, alias, override, tags)
+    return version
+
+
+def _create_version(decision: Decision, name: str | None, tags: dict[str, Any]) -> ModelVersion:
+    source = decision.model_uri if decision.model is None else decision.model.uri
+    with compat.logging_paused():  # It prints "Successfully registered" too early.
+        return mlflow.register_model(source, name, tags=tags)
+
+
+def decide(store: Store, model_uri: str, policy: Policy, may_load: bool) -> Decision:
+    model = audit = None
+    version = version_at(store, model_uri)  # Read once, since an alias can move meanwhile.
+    try:
+        model = locate(store, version or model_uri)
+        audit = covering_audit(store, model, may_load)
+        audit.check_whole()
+        reasons = policy.objections(tally(audit, verdict_log(store, audit.run.info.experiment_id)))
+    except GateError as refusal:
+        reasons = [str(refusal)]
+    except UnreadableError as error:
+        reasons = [
+            f"An audit or verdict cannot be read. {error} Restore it, or else delete that run and "
+            "fit again."
+        ]
+    return Decision(model_uri, reasons, version, model, audit)
+
+
+def admit(decision: Decision, policy: Policy, override: str | None, user: str) -> dict[str, str]:
+    """The tags for the model's version. Raises GateError if it is blocked and not overridden."""
+    audit = decision.audit
+    tags = {} if audit is None else {"poisonguard.audit": f"runs:/{audit.run_id}/{audit.folder}"}
+    if decision.passed:
+        return tags
+    if override is None:
+        raise GateError(str(decision))
+    if not policy.allow_override:
+        raise GateError(f"{decision} The policy allows no override.")
+    if not isinstance(override, str) or not override.strip():
+        raise GateError(f"{decision} An override needs a reason in words.")
+    return tags | {
+        OVERRIDE_TAG: override,
+        f"{OVERRIDE_TAG}.by": user,
+        f"{OVERRIDE_TAG}.time": datetime.now(UTC).isoformat(timespec="seconds"),
+        f"{OVERRIDE_TAG}.despite": " ".join(decision.reasons),
+    }
+
+
+def tag_version(store: Store, name: str, version: str, tags: dict[str, str]) -> None:
+    for key, value in tags.items():
+        store.client.set_model_version_tag(name, version, key, value)
+
+
+def as_policy(policy: Policy | str | Path | None) -> Policy:
+    if policy is None or isinstance(policy, Policy):
+        return policy or Policy()
+    return Policy.read(policy)
+
+
+def current_user() -> str:
+    try:
+        return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "unknown"

@@ -1,0 +1,1 @@
+"""Writing audits and models to a run."""

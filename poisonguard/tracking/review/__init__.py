@@ -1,0 +1,1 @@
+"""Verdicts: asking for them, recording them, and applying them to later fits."""

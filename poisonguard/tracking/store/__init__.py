@@ -1,0 +1,1 @@
+"""Reaching an MLflow store, and reading what is stored there."""

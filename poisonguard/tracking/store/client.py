@@ -1,0 +1,113 @@
+"""Reaching the MLflow store: its files, its paged lists, and a server that may be gone."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import mlflow
+from mlflow.exceptions import MlflowException
+
+from poisonguard.tracking import compat
+
+T = TypeVar("T")
+
+# Left alone, MLflow retries one call for four minutes. Each health check is tried twice, and a fit
+# makes two before it starts any work, so either wait adds up to under 15 seconds.
+IDLE_TIMEOUT_SECONDS = 3
+BUSY_TIMEOUT_SECONDS = 6
+CHECK_EVERY_SECONDS = 2
+PROXIED_SCHEMES = ("mlflow-artifacts", "http", "https")
+PROXY_ROUTE = "/api/2.0/mlflow-artifacts/artifacts"
+
+
+class UnreadableError(Exception):
+    """Something that poisonguard stored is missing, damaged, or from a later release."""
+
+
+STORE_ERRORS = (MlflowException, OSError, UnreadableError)
+
+
+@dataclass(frozen=True)
+class Store:
+    """The current MLflow store. Inside a server, `served_from` is its artifact destination."""
+
+    client: mlflow.MlflowClient = field(default_factory=mlflow.MlflowClient)
+    served_from: str | None = None
+
+    @contextmanager
+    def fetched(self, uri: str) -> Iterator[Path]:
+        """The file or folder at this URI on local disk, for reading only."""
+        uri = self._direct(uri)
+        with TemporaryDirectory() as folder:
+            in_place = urlsplit(uri).scheme in ("", "file")
+            yield Path(
+                mlflow.artifacts.download_artifacts(uri, dst_path=None if in_place else folder)
+            )
+
+    def sizes(self, uri: str) -> dict[str, int | None]:
+        """The size in bytes of each entry in the folder at this URI."""
+        entries = mlflow.artifacts.list_artifacts(self._direct(uri))
+        return {entry.path.rpartition("/")[2]: entry.file_size for entry in entries}
+
+    def _direct(self, uri: str) -> str:
+        """A server reads its own artifacts from where it keeps them, and calls no one by HTTP."""
+        parts = urlsplit(uri)
+        if self.served_from is None or parts.scheme not in PROXIED_SCHEMES:
+            return uri
+        path = parts.path.rpartition(PROXY_ROUTE)[2]
+        if not self.served_from or ".." in path.split("/") or "%" in path:
+            raise UnreadableError(f"This server does not hold the files at {uri}.")
+        return f"{self.served_from.rstrip('/')}/{path.lstrip('/')}"
+
+
+def every(search: Callable[..., Any], **query: Any) -> Iterator[Any]:
+    """The results of an MLflow search, across all its pages."""
+    page = search(**query)
+    yield from page
+    while page.token:
+        page = search(**query, page_token=page.token)
+        yield from page
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_server(timeout: int = IDLE_TIMEOUT_SECONDS) -> None:
+    """Raise ConnectionError within seconds if the store is a server that does not answer."""
+    if not _is_server():
+        return
+    uri = mlflow.get_tracking_uri()
+    try:
+        compat.ask_health(uri, timeout)
+    except MlflowException as error:
+        host = urlsplit(uri).netloc.rpartition("@")[2]  # The URI may hold a password.
+        raise ConnectionError(
+            f"The MLflow server at {host} does not answer. Start it, or check MLFLOW_TRACKING_URI."
+        ) from error
+
+
+def while_reachable(work: Callable[[], T]) -> T:
+    """Do the work, however long it takes, but stop waiting for it once the server is gone."""
+    if not _is_server():
+        return work()
+    check_server()
+    with ThreadPool(1) as pool:  # Unlike an executor's, its thread does not hold up the exit.
+        result = pool.apply_async(copy_context().run, (work,))
+        result.wait(CHECK_EVERY_SECONDS)
+        while not result.ready():
+            check_server(BUSY_TIMEOUT_SECONDS)
+            result.wait(CHECK_EVERY_SECONDS)
+        return result.get()
+
+
+def _is_server() -> bool:
+    return urlsplit(mlflow.get_tracking_uri()).scheme in ("http", "https")

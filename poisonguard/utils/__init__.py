@@ -1,0 +1,1 @@
+"""Formatting, progress bars and statistics that several layers share."""
