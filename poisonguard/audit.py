@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from poisonguard.data.containers import take
 from poisonguard.data.dataset import Dataset
 from poisonguard.data.schema import rejected_rows
-from poisonguard.detection import above_threshold, search
+from poisonguard.detection import above_threshold, find_poison
 from poisonguard.detection.limits import within_limits
 from poisonguard.estimators import structure
 from poisonguard.estimators.fitting import fit_clone, refit, spare, tolerant
@@ -84,12 +84,13 @@ def audit(
 
     cleared = _cleared(history, len(data))[rows]
     if settings.threshold is None:
-        found, refits = search(
+        found, refits = find_poison(
             first,
             valid,
             scores,
             cleared,
             history.approved if trusted is None else trusted,
+            kept=_kept(history.verdicts, rows),
             norm=settings.norm,
             seed=settings.seed,
             verbose=settings.verbose,
@@ -138,6 +139,11 @@ def _dropped(verdicts: tuple[Verdict, ...], rejected: np.ndarray) -> list[Findin
     rows = np.flatnonzero(mask((v for v in verdicts if not v.keep), len(rejected)) & ~rejected)
     reason = f"{count_rows(len(rows))} dropped by an earlier verdict."
     return [Finding(rows, "verdict", "flagged", reason)] if len(rows) else []
+
+
+def _kept(verdicts: tuple[Verdict, ...], rows: np.ndarray) -> tuple[Verdict, ...]:
+    """The Keep verdicts, with their positions among `rows`."""
+    return tuple(replace(v, rows=np.flatnonzero(np.isin(rows, v.rows))) for v in verdicts if v.keep)
 
 
 def _cleared(history: History, n_rows: int) -> np.ndarray:

@@ -34,13 +34,19 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """A person's answer on some rows, given at an ISO 8601 `time` on the audit in `run_id`."""
+    """A person's answer on some rows, given at an ISO 8601 `time` on the audit in `run_id`.
+
+    `kind` is that of the finding that was answered, if there was one, and `share` is the part of
+    that audit's rows that the finding covered. They tell whether the same question has grown.
+    """
 
     rows: np.ndarray
     keep: bool
     author: str
     time: str
     run_id: str
+    kind: str = ""
+    share: float = 0.0
 
 
 def mask(parts: Iterable[Finding | Verdict], n_rows: int) -> np.ndarray:

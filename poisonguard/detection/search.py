@@ -17,7 +17,7 @@ from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers import PROPOSERS
 from poisonguard.detection.reference.targets import BinnedTarget
 from poisonguard.errors import RefitError
-from poisonguard.findings import Finding, Outcome
+from poisonguard.findings import Finding, Outcome, Verdict
 from poisonguard.utils.progress import track
 
 FEWEST_ROWS = 10  # With fewer, no row can be told from the rest.
@@ -33,20 +33,21 @@ NO_REFIT = " It could not be judged, because the model failed to fit without it.
 NO_BUDGET = f" It was not judged, because the limit of {MOST_REFITS} refits was reached."
 
 
-def search(
+def find_poison(
     model: Any,
     data: Dataset,
     influence: np.ndarray,
     cleared: np.ndarray,
     trusted: Dataset | None = None,
     *,
+    kept: tuple[Verdict, ...] = (),
     norm: float | None = None,
     seed: int = 0,
     verbose: bool | None = None,
 ) -> tuple[list[Finding], int]:
     """The findings on a fitted model's rows, clearest first, and the refits that they took.
 
-    No row under the mask `cleared` is reported.
+    No row under the mask `cleared` is reported. `kept` are the Keep verdicts on these rows.
     """
     present = np.ones(len(data), bool) if data.sample_weight is None else data.sample_weight > 0
     if present.sum() < FEWEST_ROWS:
