@@ -127,7 +127,7 @@ def _samples(
     samples, spelling = {}, replace(spelling, sheet=None, delimiter=None)
     if trusted:
         table = read_table(trusted, spelling)
-        samples = {"X_trusted": problem.features_in(table), "y_trusted": problem.verdict_log(table)}
+        samples = {"X_trusted": problem.features_in(table), "y_trusted": problem.answers_in(table)}
     if deploy:
         samples["X_deploy"] = problem.features_in(read_table(deploy, spelling))
     return samples

@@ -83,7 +83,7 @@ class Task:
         features = pd.DataFrame({name: self._like(self.X[name], other) for name in self.kinds})
         return features.reindex(columns=self.X.columns)
 
-    def verdict_log(self, other: Table) -> pd.Series:
+    def answers_in(self, other: Table) -> pd.Series:
         answers = self._like(self.y, other)
         _check_answered(other, answers)
         return answers

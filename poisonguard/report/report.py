@@ -1,6 +1,6 @@
 """The findings of one fit, and the rows and models behind them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,9 +48,17 @@ class Report:
     approved_model: str | None = None
     new_rows: np.ndarray | None = None  # Positions of rows not in the approved model's data.
     evidence: Evidence | None = field(default=None, repr=False)
+    log_rows: bool = True  # Whether its text, its page and its pickle may hold values of rows.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"evidence": None}
+        return vars(self.shareable()) | {"evidence": None}
+
+    def shareable(self) -> "Report":
+        """The report itself, or with `log_rows=False` a copy whose findings name no value."""
+        if self.log_rows:
+            return self
+        findings = tuple(replace(each, where="") if each.where else each for each in self.findings)
+        return replace(self, findings=findings)
 
     @property
     def n_rows(self) -> int:
@@ -81,11 +89,11 @@ class Report:
             finding.where if self.evidence is None else describe(self.evidence.data, finding.rows)
         )
 
-    def to_html(self, rows: bool = True) -> str:
+    def to_html(self, rows: bool | None = None, logged_as: tuple[str, str] | None = None) -> str:
         """The report as one self-contained page. With `rows=False` it holds no cell's value."""
         from poisonguard.report.html.page import render
 
-        return render(self, rows=rows)
+        return render(self, self.log_rows if rows is None else rows)
 
     def _repr_html_(self) -> str:
         from poisonguard.report.html.page import notebook
@@ -95,4 +103,4 @@ class Report:
     def __str__(self) -> str:
         from poisonguard.report.summary import text
 
-        return text(self)
+        return text(self.shareable())

@@ -30,7 +30,8 @@ class Spelling:
     encoding: str | None = None
     decimal: str | None = None  # "point" or "comma".
     dates: str | None = None  # "dmy", "mdy" or "ymd".
-    delimiter: str | None = None  # "comma", "semicolon", "tab" or "bar".
+    delimiter: str | None = None  # "comma", "semicolon", "tab", "bar" or "space".
+    header: bool | None = None  # Whether a row names the columns.
 
 
 @dataclass(frozen=True)

@@ -12,4 +12,4 @@ def real_page():
 def quick_page(request, monkeypatch):
     """Drawing the report would take most of these tests' time, and has tests of its own."""
     if "real_page" not in request.fixturenames:
-        monkeypatch.setattr(Report, "to_html", lambda report, rows=True: "<p>The report.</p>")
+        monkeypatch.setattr(Report, "to_html", lambda report, **options: "<p>The report.</p>")

@@ -50,7 +50,7 @@ def render(report: "Report", rows: bool = True) -> str:
 def notebook(report: "Report") -> str:
     """The page in a frame of its own, so that its styles and script stay out of the notebook."""
     return (
-        f'<iframe sandbox="allow-scripts" srcdoc="{escape(render(report))}" '
+        f'<iframe sandbox="allow-scripts" srcdoc="{escape(report.to_html())}" '
         'title="poisonguard report" style="width:100%;height:720px;border:0"></iframe>'
     )
 
