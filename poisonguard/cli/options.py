@@ -6,7 +6,11 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 File = Annotated[
-    Path, Argument(metavar="FILE", help="A table: CSV, TSV, Parquet, JSON Lines or xlsx.")
+    Path,
+    Argument(
+        metavar="FILE",
+        help="A table: CSV, TSV, Parquet, JSON Lines or xlsx. Text may be compressed.",
+    ),
 ]
 Target = Annotated[str, Option(metavar="COLUMN", help="The column to predict.")]
 Task = Annotated[
@@ -46,8 +50,15 @@ Encoding = Annotated[
     Option(metavar="NAME", help="The encoding of a text file that is not UTF-8, such as cp1252."),
 ]
 Delimiter = Annotated[
-    Literal["comma", "semicolon", "tab", "bar"] | None,
+    Literal["comma", "semicolon", "tab", "bar", "space"] | None,
     Option(help="What stands between the cells of a text file. By default, inferred."),
+]
+Header = Annotated[
+    bool | None,
+    Option(
+        "--header/--no-header",
+        help="Whether a row names the columns. With none, they are 1, 2, 3 and so on.",
+    ),
 ]
 Decimal = Annotated[
     Literal["point", "comma"] | None,
