@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
 from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,6 +17,7 @@ from poisonguard.audit import Settings, audit
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
 from poisonguard.estimators.fitting import seeded
+from poisonguard.estimators.routing import routed, router
 from poisonguard.estimators.structure import Guard
 from poisonguard.estimators.validation import check_classes, check_estimator
 from poisonguard.tracking import hooks
@@ -68,7 +71,11 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
 
     # With metadata routing on, these reach `fit` without a `set_fit_request` call.
     __metadata_request__fit = dict.fromkeys(
-        ["sample_weight", "provenance", "X_trusted", "y_trusted", "X_deploy", "row_ids"], True
+        [
+            *("sample_weight", "provenance", "X_trusted", "y_trusted", "X_deploy"),
+            *("row_ids", "approved", "originals"),
+        ],
+        True,
     )
 
     def __init__(
@@ -110,6 +117,9 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
         y_trusted: Any = None,
         X_deploy: Any = None,
         row_ids: Any = None,
+        approved: Any = None,
+        originals: Any = None,
+        **fit_params: Any,
     ) -> Self:
         """Audit the rows, fit on the cleaned ones, and log the audit to the active MLflow run.
 
@@ -119,7 +129,8 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
         where earlier Pipeline steps change their values.
         """
         settings = self._settings()
-        data = Dataset.of(X, y, sample_weight, provenance, row_ids)
+        data = Dataset.of(X, y, sample_weight, provenance, row_ids, originals, **fit_params)
+        data = routed(self.estimator, data)
         if is_classifier(self.estimator):
             check_classes(data.y)
         if (X_trusted is None) != (y_trusted is None):
@@ -135,6 +146,7 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
                 trusted,
                 X_deploy,
             )
+        self.report_ = replace(self.report_, log_rows=self.log_rows)
         self.influence_ = self.report_.influence
         self.flagged_, self.held_ = self.report_.flagged, self.report_.held
         hooks.record(self)
@@ -144,20 +156,24 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
         return self._model.predict(X, **params)
 
     @available_if(_inner_has("predict_proba"))
-    def predict_proba(self, X: Any) -> Any:
-        return self._model.predict_proba(X)
+    def predict_proba(self, X: Any, **params: Any) -> Any:
+        return self._model.predict_proba(X, **params)
 
     @available_if(_inner_has("predict_log_proba"))
-    def predict_log_proba(self, X: Any) -> Any:
-        return self._model.predict_log_proba(X)
+    def predict_log_proba(self, X: Any, **params: Any) -> Any:
+        return self._model.predict_log_proba(X, **params)
 
     @available_if(_inner_has("decision_function"))
-    def decision_function(self, X: Any) -> Any:
-        return self._model.decision_function(X)
+    def decision_function(self, X: Any, **params: Any) -> Any:
+        return self._model.decision_function(X, **params)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return self._model.score(X, y, **weights)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """The guard's own requests and the estimator's, for scikit-learn's metadata routing."""
+        return router(self)
 
     @property
     def classes_(self) -> np.ndarray:

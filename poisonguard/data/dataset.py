@@ -1,6 +1,6 @@
 """The training rows in the user's own container, with their weights, provenance and hashes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,10 @@ from scipy import sparse
 
 from poisonguard.data import hashing
 from poisonguard.data.containers import indexable, is_frame, n_rows, take, to_pandas
+from poisonguard.data.fit_params import FitParams
 from poisonguard.errors import InputError
+
+BY_ROW = ("y", "sample_weight", "row_ids", "originals")  # The arrays beside X.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,17 +26,26 @@ class Dataset:
     provenance: pd.DataFrame | None = None
     row_ids: np.ndarray | None = None
     target_names: tuple[str, ...] = ("target",)
+    originals: np.ndarray | None = None  # Each row's text or image path, for people to look at.
+    fit_params: FitParams = field(default_factory=FitParams)
 
     @classmethod
     def of(
-        cls, X: Any, y: Any, sample_weight: Any = None, provenance: Any = None, row_ids: Any = None
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        provenance: Any = None,
+        row_ids: Any = None,
+        originals: Any = None,
+        **fit_params: Any,
     ) -> "Dataset":
         """Gather the arguments of a `fit`, and refuse those that cannot describe the same rows."""
         if y is None:
             raise InputError("PoisonGuard requires y to be passed, but the target y is None.")
         if sparse.issparse(y):
             raise InputError("Sparse y is not supported. Pass y.toarray().")
-        X = indexable(X)
+        given, X = X, indexable(X)
         if not hasattr(X, "__len__") or isinstance(X, str | dict) or getattr(X, "ndim", 1) == 0:
             raise InputError(f"X must hold one entry per row, but it is a {type(X).__name__}.")
         if n_rows(X) == 0:
@@ -45,8 +57,10 @@ class Dataset:
             None if provenance is None else _provenance(provenance),
             None if row_ids is None else _array(row_ids),
             _target_names(y),
+            None if originals is None else _originals(originals),
+            FitParams.of(fit_params, given, y) if fit_params else FitParams(),
         )
-        for name in ("y", "sample_weight", "provenance", "row_ids"):
+        for name in (*BY_ROW, "provenance"):
             _check_length(name, getattr(data, name), n_rows(X))
         _check_targets(data.y)
         return data
@@ -58,11 +72,11 @@ class Dataset:
         """The rows at these positions, or under this mask."""
         if rows.dtype == bool and rows.all():
             return self
-        parts = {name: getattr(self, name) for name in ("X", "y", "sample_weight", "row_ids")}
+        parts = {name: getattr(self, name) for name in ("X", *BY_ROW)}
         taken = {name: take(part, rows) for name, part in parts.items() if part is not None}
         if self.provenance is not None:
             taken["provenance"] = take(self.provenance, rows).reset_index(drop=True)
-        return replace(self, **taken)
+        return replace(self, fit_params=self.fit_params.take(rows), **taken)
 
     @property
     def is_sparse(self) -> bool:
@@ -137,6 +151,13 @@ def _provenance(provenance: Any) -> pd.DataFrame:
     frame = to_pandas(provenance)
     unnamed = frame.shape[1] == 1 and frame.columns[0] in ("x0", "text")
     return frame.set_axis(["source"], axis=1) if unnamed else frame
+
+
+def _originals(originals: Any) -> np.ndarray:
+    values = np.asarray(originals, dtype=object)
+    if values.ndim != 1:
+        raise InputError("originals must hold one text or one image path for each row.")
+    return values
 
 
 def _check_length(name: str, part: Any, rows: int) -> None:

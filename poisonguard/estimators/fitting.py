@@ -1,32 +1,58 @@
 """Fitting a fresh copy of the user's estimator, the one way that every refit is made."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from poisonguard.data.dataset import Dataset
+from poisonguard.data.fit_params import bare
 from poisonguard.errors import RefitError
-from poisonguard.estimators.structure import SINGLE, library, pipelines
+from poisonguard.estimators import boosters
+from poisonguard.estimators.routing import keywords
+from poisonguard.estimators.routing import weight_parameter as weight_parameter
+from poisonguard.estimators.splits import follow_splits, listed_splits
+from poisonguard.estimators.structure import comes_from, final, library
+
+
+def fit_on(
+    estimator: Any, data: Dataset, keep: np.ndarray | None = None, trial: bool = False
+) -> Any:
+    """A new estimator with the same settings, fitted on the rows under the mask `keep`, or on all.
+
+    Splits that the estimator holds as positions count the rows of `data`. A `trial` fit is one
+    that the user does not get: it prints nothing, and leaves the user's callbacks as they were.
+    """
+    model = fresh(estimator)
+    if keep is None or keep.all():
+        data = replace(data, X=spare(data.X, model))
+    else:
+        if is_classifier(model) and data.y.ndim == 1 and boosters.held_by(model):
+            data, keep = _with_every_class(data, keep)
+        follow_splits(model, keep)
+        data = data.take(keep)
+    if data.fit_params.rounds is not None:
+        boosters.stop_at(final(model), data.fit_params.rounds)
+    params = keywords(model, data)
+    with boosters.fitting(model, params, trial):
+        model.fit(data.X, data.y, **params)
+    return model
 
 
 def fit_clone(estimator: Any, X: Any, y: Any, sample_weight: np.ndarray | None = None) -> Any:
     """A new estimator with the same settings, fitted on these rows."""
-    weights = {} if sample_weight is None else {weight_parameter(estimator): sample_weight}
-    model = clone(estimator)
-    model.fit(X, y, **weights)
-    return model
+    return fit_on(estimator, Dataset(X, y, sample_weight))
 
 
-def refit(estimator: Any, data: Dataset, keep: np.ndarray) -> Any:
-    """The estimator fitted on the rows under the mask `keep`. A failure says which rows went."""
-    kept = data.take(keep)
+def refit(estimator: Any, data: Dataset, keep: np.ndarray, trial: bool = True) -> Any:
+    """`fit_on` after a fit on all the rows has worked. A failure says which rows went."""
+    failures = (ValueError, ArithmeticError, RuntimeError, *boosters.errors())
     try:
-        return fit_clone(estimator, kept.X, kept.y, kept.sample_weight)
-    except (ValueError, ArithmeticError, RuntimeError) as error:
+        return fit_on(estimator, data, keep, trial)
+    except failures as error:
         gone = np.flatnonzero(~keep)
         raise RefitError(
             f"{type(estimator).__name__} could not be refitted without {len(gone):,} of the rows "
@@ -34,25 +60,42 @@ def refit(estimator: Any, data: Dataset, keep: np.ndarray) -> Any:
         ) from error
 
 
-def weight_parameter(estimator: Any) -> str:
-    """The `fit` keyword that carries row weights to the model, through Pipelines and searches."""
-    if get_config()["enable_metadata_routing"]:
-        return "sample_weight"
-    steps = (each.steps[-1][0] for each in pipelines(estimator, (*SINGLE, "meta")))
-    return "__".join([*steps, "sample_weight"])
+def fresh(estimator: Any) -> Any:
+    """scikit-learn's `clone`, which on its own refuses a CatBoost model given a list."""
+    if type(estimator) in (list, tuple):
+        return type(estimator)(map(fresh, estimator))
+    if not hasattr(estimator, "get_params") or isinstance(estimator, type):
+        return clone(estimator, safe=False)
+    parts = (estimator, *estimator.get_params().values())
+    if not any(comes_from(part, ("catboost",)) for part in parts):
+        return clone(estimator)
+    settings = estimator.get_params(deep=False)
+    return type(estimator)(**{name: fresh(value) for name, value in settings.items()})
+
+
+def _with_every_class(data: Dataset, keep: np.ndarray) -> tuple[Dataset, np.ndarray]:
+    """A booster refuses a gap in its labels, so one row of a lost class stays, with no weight."""
+    lost = np.flatnonzero(~np.isin(data.y, data.y[keep]))
+    if not len(lost):
+        return data, keep
+    weights = keep * (1.0 if data.sample_weight is None else data.sample_weight)
+    keep = keep.copy()
+    keep[lost[np.unique(data.y[lost], return_index=True)[1]]] = True
+    return replace(data, sample_weight=weights), keep
 
 
 def seeded(estimator: Any, seed: int) -> Any:
     """A copy whose fits differ only by their rows: seeded, and never working on them in place."""
-    copy = clone(estimator)
+    listed_splits(estimator)
+    copy = fresh(estimator)
     changes: dict[str, Any] = {}
     for path, value in copy.get_params().items():
-        name = path.rpartition("__")[2]
+        name = bare(path)
         if name == "random_state" and value is None:
             changes[path] = seed
         elif name in ("copy", "copy_X") and value is False:
             changes[path] = True
-    return copy.set_params(**changes)
+    return copy.set_params(**changes) if changes else copy
 
 
 def spare(X: Any, estimator: Any) -> Any:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,9 @@ from sklearn.utils import check_random_state, get_tags
 from poisonguard.data.containers import indexable, n_rows, take
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
+from poisonguard.estimators.fitting import spare
 from poisonguard.estimators.predictions import output_of, predictions
+from poisonguard.estimators.routing import routed
 from poisonguard.estimators.structure import Guard, comes_from
 from poisonguard.estimators.validation import check_estimator
 from poisonguard.influence.engine import Fit, Method
@@ -21,6 +23,7 @@ from poisonguard.influence.limits import check_size
 from poisonguard.influence.probing import shown
 from poisonguard.influence.refit import Refits
 from poisonguard.influence.registry import TORCH, choose, engine_module
+from poisonguard.influence.reproduction import as_fitted, check_reproducible
 
 LOCAL_CELLS = 2**21  # Numbers in one block of local scores: 16 MB beside the result.
 
@@ -39,15 +42,48 @@ class RowInfluence:
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: bool | None = None,
+        **fit_params: Any,
     ) -> None:
         if comes_from(fitted_model, ("torch",)):
             modules = engine_module(TORCH)
             fitted_model, y = modules.as_estimator(fitted_model, X, y), modules.on_host(y)
+        _check_model(fitted_model)
+        data = routed(fitted_model, Dataset.of(X, y, sample_weight, **fit_params))
+        data = as_fitted(fitted_model, data)
+        self._prepare(fitted_model, data, norm, n_jobs, random_state, verbose)
+        if isinstance(self._engine, Refits) or not self.method.checks_rows:
+            check_reproducible(self._fit)
+
+    @classmethod
+    def of(
+        cls,
+        model: Any,
+        data: Dataset,
+        norm: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> Self:
+        """For a model that the caller has just fitted on `data`, so that no refit need prove it."""
+        _check_model(model)
+        influence = cls.__new__(cls)
+        data = replace(data, X=spare(data.X, model))
+        influence._prepare(model, data, norm, n_jobs, random_state, verbose)
+        return influence
+
+    def _prepare(
+        self,
+        model: Any,
+        data: Dataset,
+        norm: float | None,
+        n_jobs: int | None,
+        random_state: Any,
+        verbose: bool | None,
+    ) -> None:
         if norm is not None and not (isinstance(norm, Real) and float(norm) >= 1):
             raise InputError(f"norm must be None or a number >= 1, such as 2, got {norm!r}.")
-        _check_model(fitted_model)
-        self.model, self.data = fitted_model, _dataset(fitted_model, X, y, sample_weight)
-        self.output, self.norm = output_of(fitted_model), norm
+        self.model, self.data = model, _checked(model, data)
+        self.output, self.norm = output_of(model), norm
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
         self.seed = int(check_random_state(random_state or 0).randint(2**31 - 1))
         check_size(self.model, self.data.X, self.data.y)
@@ -129,8 +165,7 @@ def _check_model(model: Any) -> None:
         )
 
 
-def _dataset(model: Any, X: Any, y: Any, sample_weight: Any) -> Dataset:
-    data = Dataset.of(X, y, sample_weight)
+def _checked(model: Any, data: Dataset) -> Dataset:
     if data.y.shape[1:] == (1,) and get_tags(model).target_tags.single_output:
         data = replace(data, y=data.y[:, 0])
     _check_predicts(model, data.X)

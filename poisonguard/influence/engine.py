@@ -51,6 +51,7 @@ class Method:
 
     name: str
     by_refits: bool = False
+    checks_rows: bool = True  # Whether it has found that the rows account for the fitted model.
     by_support_vectors: bool = False
     scales_refitted: bool = False
     preprocessing_fixed: bool = False

@@ -6,6 +6,7 @@ What only the server or the review queue needs is imported on use, since it is s
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from mlflow.entities import TraceInfo
@@ -36,6 +37,11 @@ GATED_ENDPOINTS = {
 def ask_health(uri: str, timeout: int) -> None:
     """Ask the server twice whether it is up, with the user's credentials."""
     http_request(get_default_host_creds(uri), "/health", "GET", max_retries=1, timeout=timeout)
+
+
+def upload(file: Path, folder_uri: str) -> None:
+    """Put a file in an artifact folder that belongs to no run."""
+    get_artifact_repository(folder_uri).log_artifact(str(file))
 
 
 @contextmanager

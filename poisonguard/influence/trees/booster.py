@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
+from poisonguard.data.fit_params import OFFSETS
 from poisonguard.influence import losses
 from poisonguard.influence.engine import Fit
 from poisonguard.influence.estimates import targets
@@ -92,7 +93,18 @@ class Booster:
 
     @property
     def first_rule(self) -> LeafRule:
-        return LeafRule(self.curvature if self.fits_start else 0.0)
+        return LeafRule(self.curvature if self.fits_start and self.offsets is None else 0.0)
+
+    @cached_property
+    def offsets(self) -> np.ndarray | None:
+        return offsets(self.fit)
+
+    @property
+    def training_start(self) -> np.ndarray:
+        """(outputs, rows): the raw scores that training began from. Offsets replace `start`."""
+        if self.offsets is not None:
+            return self.offsets.copy()
+        return np.repeat(self.start[:, None], len(self.fit.data), axis=1)
 
     @cached_property
     def training_leaves(self) -> np.ndarray:
@@ -130,6 +142,12 @@ class Booster:
         trees = [leaf.astype(compact, copy=False) for leaf in applied]
         outputs = len(self.start)
         return np.array([[np.zeros_like(trees[0]), *trees[k::outputs]] for k in range(outputs)])
+
+
+def offsets(fit: Fit) -> np.ndarray | None:
+    """(outputs, rows): the `init_score` or `base_margin` that the fit was given, if any."""
+    given = fit.data.fit_params.named("|".join(OFFSETS))
+    return None if given is None else np.asarray(given, float).reshape(len(fit.data), -1).T
 
 
 def best_constant(

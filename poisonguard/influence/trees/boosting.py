@@ -34,7 +34,11 @@ def build(fit: Fit) -> Engine | None:
 class Boosting:
     booster: Booster
     chains: list[Chain]
-    method = Method("boosting, with the leaves refitted and the splits held fixed")
+
+    @property
+    def method(self) -> Method:
+        name = "boosting, with the leaves refitted and the splits held fixed"
+        return Method(name, checks_rows=not self.booster.rough)
 
     def changes(self, X: Any) -> Changes:
         return self._changes(self.booster.leaves(X))

@@ -83,7 +83,7 @@ def replay(booster: Booster) -> list[Chain] | None:
     leaves = booster.training_leaves
     direct, feedback = np.empty((2, *leaves.shape), np.float32)
     errors, sizes = np.zeros((2, *leaves.shape[:2]))
-    raw = np.repeat(booster.start[:, None], leaves.shape[2], axis=1)
+    raw = booster.training_start
     own = np.zeros_like(raw)
     gradient, hessian = booster.derivatives(raw)
     stiffness = (RIVALRY if booster.objective is SOFTMAX else 1) / booster.curvature

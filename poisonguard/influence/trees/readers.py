@@ -23,6 +23,7 @@ from poisonguard.influence.trees.booster import (
     BoostingLoss,
     LeafRule,
     best_constant,
+    offsets,
     tweedie,
 )
 
@@ -113,7 +114,8 @@ def lightgbm(fit: Fit) -> Booster | None:
     if loss is None or given["boosting"] != "gbdt" or any(given.get("monotone_constraints", ())):
         return None
     weights = _class_weighted(fit)
-    start = best_constant(fit, loss, outputs, weights) * given["boost_from_average"]
+    fits_start = given["boost_from_average"] and offsets(fit) is None
+    start = best_constant(fit, loss, outputs, weights) * fits_start
     trees = [np.array(line.split(), float) for line in re.findall(r"(?m)^leaf_value=(.*)", text)]
     for k in range(outputs):
         trees[k] -= start[k]  # The first trees carry the starting value.
@@ -135,7 +137,7 @@ def lightgbm(fit: Fit) -> Booster | None:
         partial(_in_blocks, partial(fit.model.predict, pred_leaf=True), trees),
         weights,
         curvature=damping * outputs / max(1, outputs - 1),
-        fits_start=given["boost_from_average"],
+        fits_start=fits_start,
         rough=(given["bagging_freq"] > 0 and min(shares) < 1)
         or given["data_sample_strategy"] == "goss"
         or "\ncat_threshold=" in text,  # A split on categories adds its own small penalty.

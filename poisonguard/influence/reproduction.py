@@ -1,0 +1,62 @@
+"""Whether the rows and fit parameters that were given are those that the model was fitted with."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from poisonguard.data.dataset import Dataset
+from poisonguard.errors import InputError, RefitError
+from poisonguard.estimators import boosters
+from poisonguard.estimators.fitting import refit, refittable
+from poisonguard.estimators.predictions import predictions
+from poisonguard.estimators.structure import final
+from poisonguard.influence.engine import Fit
+from poisonguard.influence.probing import sample
+
+COMPARED_ROWS = 2_000
+NEGLIGIBLE = 0.01  # Of the spread of the predictions: what a solver's tolerance may leave.
+# A model lies as far from a refit as two refits do from each other. This is the margin on that.
+CHANCE = 2.0
+MORE_REFITS = 3
+NEXT_STEP = (
+    "Pass the rows that it was fitted on, with the same sample_weight and other fit parameters, "
+    "such as eval_set, callbacks, init_score or base_margin."
+)
+
+
+def as_fitted(model: Any, data: Dataset) -> Dataset:
+    """The data, noting where early stopping ended if refits lack the set that decided it."""
+    if data.fit_params.named("eval_(set|X)") is not None:
+        return data
+    rounds = boosters.stopped_at(final(model))
+    return replace(data, fit_params=replace(data.fit_params, rounds=rounds))
+
+
+def check_reproducible(fit: Fit) -> None:
+    """Raise unless a refit predicts as the model does, or as nearly as chance lets two refits."""
+    if not refittable(fit.model):
+        return
+    model = final(fit.model, ("search",))
+    X = sample(fit.data.X, COMPARED_ROWS, fit.seed)
+    given, everything = predictions(model, X), np.ones(len(fit.data), dtype=bool)
+
+    def refitted() -> np.ndarray:
+        try:
+            again = refit(model, fit.data, everything)
+        except (RefitError, TypeError) as error:
+            cause = error.__cause__ or error
+            raise InputError(f"The model cannot be fitted again ({cause}). {NEXT_STEP}") from error
+        return predictions(again, X, getattr(model, "classes_", None))
+
+    first = refitted()
+    gap = fit.distance(given - first).mean()
+    if gap <= NEGLIGIBLE * fit.distance(given - given.mean(axis=0)).mean() + 1e-12:
+        return
+    for _ in range(MORE_REFITS):
+        if gap <= CHANCE * fit.distance(refitted() - first).mean():
+            return
+    raise InputError(
+        f"Fitted again on what it was given, this {type(model).__name__} predicts otherwise, by "
+        f"{gap:.3g} on average, so its scores would be those of another model. {NEXT_STEP}"
+    )
