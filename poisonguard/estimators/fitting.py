@@ -49,7 +49,12 @@ def fit_clone(estimator: Any, X: Any, y: Any, sample_weight: np.ndarray | None =
 
 def refit(estimator: Any, data: Dataset, keep: np.ndarray, trial: bool = True) -> Any:
     """`fit_on` after a fit on all the rows has worked. A failure says which rows went."""
-    failures = (ValueError, ArithmeticError, RuntimeError, *boosters.errors())
+    failures: tuple[type[Exception], ...] = (
+        ValueError,
+        ArithmeticError,
+        RuntimeError,
+        *boosters.errors(),
+    )
     try:
         return fit_on(estimator, data, keep, trial)
     except failures as error:
