@@ -3,12 +3,14 @@
 What only the server or the review queue needs is imported on use, since it is slow to load.
 """
 
+import inspect
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mlflow import MlflowClient
 from mlflow.entities import TraceInfo
 from mlflow.protos import model_registry_pb2 as messages
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -21,7 +23,7 @@ from mlflow.tracing.constant import (
 )
 from mlflow.utils.autologging_utils import disable_autologging as disable_autologging
 from mlflow.utils.credentials import get_default_host_creds
-from mlflow.utils.logging_utils import disable_logging, enable_logging
+from mlflow.utils.logging_utils import MLFLOW_LOGGING_STREAM
 from mlflow.utils.rest_utils import http_request
 
 TRACE_LOCATION_TAG = "mlflow.artifactLocation"  # On a trace: where its spans are kept.
@@ -44,14 +46,20 @@ def upload(file: Path, folder_uri: str) -> None:
     get_artifact_repository(folder_uri).log_artifact(str(file))
 
 
+def traces_in(experiment_id: str) -> dict[str, Any]:
+    """The keyword by which this release's `search_traces` takes an experiment."""
+    is_new = "locations" in inspect.signature(MlflowClient.search_traces).parameters
+    return {"locations" if is_new else "experiment_ids": [experiment_id]}
+
+
 @contextmanager
 def logging_paused() -> Iterator[None]:
-    """Keep MLflow from printing."""
-    disable_logging()
+    """Keep MLflow from printing, and then leave its printing as it was."""
+    before, MLFLOW_LOGGING_STREAM.enabled = MLFLOW_LOGGING_STREAM.enabled, False
     try:
         yield
     finally:
-        enable_logging()
+        MLFLOW_LOGGING_STREAM.enabled = before
 
 
 def trace_metadata(run_id: str) -> dict[str, str]:

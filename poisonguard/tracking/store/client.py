@@ -56,6 +56,10 @@ class Store:
         entries = mlflow.artifacts.list_artifacts(self._direct(uri))
         return {entry.path.rpartition("/")[2]: entry.file_size for entry in entries}
 
+    def upload(self, file: Path, uri: str) -> None:
+        """Put the file in the folder at this URI, which need not be a run's."""
+        compat.upload(file, self._direct(uri))
+
     def _direct(self, uri: str) -> str:
         """A server reads its own artifacts from where it keeps them, and calls no one by HTTP."""
         parts = urlsplit(uri)
