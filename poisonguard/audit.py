@@ -11,8 +11,9 @@ from poisonguard.data.dataset import Dataset
 from poisonguard.data.schema import rejected_rows
 from poisonguard.detection import above_threshold, find_poison
 from poisonguard.detection.limits import within_limits
+from poisonguard.errors import InputError
 from poisonguard.estimators import structure
-from poisonguard.estimators.fitting import fit_clone, refit, spare, tolerant
+from poisonguard.estimators.fitting import fit_on, refit, spare, tolerant
 from poisonguard.estimators.predictions import distance, output_of, predictions
 from poisonguard.estimators.validation import check_sample, check_survivors, check_trusted
 from poisonguard.explain.analysis import Influence
@@ -46,6 +47,28 @@ class History:
     approved: Dataset | None = None  # The approved model's cleaned rows, in the container of X.
     new_rows: np.ndarray | None = None  # Positions of the rows that are not among those.
 
+    @classmethod
+    def of(cls, approved: Any, n_rows: int) -> "History":
+        """The history that the `approved` mask of a fit tells, if it was given one."""
+        if approved is None:
+            return cls()
+        marks = np.asarray(approved)
+        if marks.dtype != bool or marks.shape != (n_rows,):
+            raise InputError(
+                f"approved must be a mask with True or False for each of the {count_rows(n_rows)}, "
+                f"but it holds {marks.dtype} values of shape {marks.shape}."
+            )
+        return cls(new_rows=np.flatnonzero(~marks))
+
+    def with_verdicts(self, more: tuple[Verdict, ...]) -> "History":
+        """The history with these verdicts too. Where two cover a row, the later one stands."""
+        standing, decided = [], np.empty(0, dtype=int)
+        for verdict in sorted((*self.verdicts, *more), key=lambda each: each.time)[::-1]:
+            if len(rows := np.setdiff1d(verdict.rows, decided)):
+                standing.append(replace(verdict, rows=rows))
+                decided = np.r_[decided, rows]
+        return replace(self, verdicts=tuple(standing[::-1]))
+
 
 def audit(
     estimator: Any,
@@ -64,16 +87,14 @@ def audit(
 
     rows, valid = np.flatnonzero(~gone), data.take(~gone)
     check_size(estimator, valid.X, valid.y)
-    first = fit_clone(estimator, spare(valid.X, estimator), valid.y, valid.sample_weight)
+    first = fit_on(estimator, data, ~gone)
     if trusted is not None:
         check_trusted(first, valid, trusted)
     if X_deploy is not None:
         check_sample("X_deploy", first, X_deploy)
-    analysis = Influence(
+    analysis = Influence.of(
         first,
-        spare(valid.X, estimator),
-        valid.y,
-        valid.sample_weight,
+        valid,
         norm=settings.norm,
         n_jobs=settings.n_jobs,
         random_state=settings.seed,
@@ -127,11 +148,11 @@ def audit(
 
 def _cleaned(estimator: Any, data: Dataset, gone: np.ndarray, flagged: np.ndarray) -> Any:
     """The fit without the flagged rows. It must still answer a category that only they had."""
-    model = refit(estimator, data, ~(gone | flagged))
+    model = refit(estimator, data, ~(gone | flagged), trial=False)
     try:
         model.predict(take(data.X, flagged))
     except ValueError:
-        return refit(tolerant(estimator), data, ~(gone | flagged))
+        return refit(tolerant(estimator), data, ~(gone | flagged), trial=False)
     return model
 
 

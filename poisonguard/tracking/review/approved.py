@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from poisonguard.audit import History
 from poisonguard.data.containers import is_frame
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
@@ -14,6 +15,14 @@ from poisonguard.tracking.gate.decision import check_model
 from poisonguard.tracking.review.verdicts import KNOWN_BY, keys_of, matched
 from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import while_reachable
+
+
+def approved_history(model_uri: str, data: Dataset, transformed: bool, given: History) -> History:
+    """What the approved model's audit adds to the `given` history of these rows."""
+    approved, new_rows = approved_rows(model_uri, data, transformed)
+    if given.new_rows is not None:
+        new_rows = np.intersect1d(new_rows, given.new_rows)
+    return History((), approved, new_rows)
 
 
 def approved_rows(model_uri: str, data: Dataset, transformed: bool) -> tuple[Dataset, np.ndarray]:
