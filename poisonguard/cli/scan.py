@@ -59,6 +59,7 @@ def scan(
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
+    header: options.Header = None,
     seed: options.Seed = 0,
     jobs: Annotated[int, typer.Option(help="Parallel refits; -1 for one per core.")] = 1,
 ) -> None:
@@ -75,7 +76,7 @@ def scan(
     check_outputs(outputs, [path for path in (file, trusted, deploy, schema) if path])
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write the report to {report}: its name must end in .html.")
-    table = read_table(file, Spelling(sheet, encoding, decimal, dates, delimiter))
+    table = read_table(file, Spelling(sheet, encoding, decimal, dates, delimiter, header))
     if cleaned:
         check_format(table, cleaned)
     problem, checks = Task.of(table, target, task, provenance, ignore, types), None
@@ -107,9 +108,9 @@ def scan(
             write_table(table, ~guard.flagged_, cleaned)
         if report:
             with replacing(report) as page:
-                page.write(guard.report_.to_html().encode())
+                page.write(guard.report_.to_html().encode(errors="backslashreplace"))
     if as_json:
-        typer.echo(json.dumps(_result(problem, guard.report_) | logged))
+        typer.echo(json.dumps(_result(problem, guard.report_.shareable()) | logged))
     else:
         say(_summary(guard.report_, logged, outputs))
     if not guard.report_.passed:

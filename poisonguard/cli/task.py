@@ -8,6 +8,7 @@ from typing import Self, cast
 import numpy as np
 import pandas as pd
 
+from poisonguard.cli.counts import is_count
 from poisonguard.data.columns import column_kind
 from poisonguard.errors import InputError, unknown
 from poisonguard.findings import count_rows
@@ -23,6 +24,7 @@ ROWS_PER_CLASS = 4  # So is one whose values come fewer times than this on avera
 MOST_CATEGORIES = 20  # A column with no more values than this is never an id.
 MANY_ROWS = 200  # Among this many rows, measurements in a narrow range repeat; serials do not.
 LONG_NUMBER = 10**8  # Whole numbers of nine digits that never repeat are account numbers.
+SPILL = 0.05  # An unnamed column that is filled more rarely holds the ends of broken cells.
 
 _ID_NAME = r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^(index|row|rownames)$)|[a-z](Id|ID)$"
 _INDEX_NAME = r"Unnamed: 0|__index_level_\d+__"  # As pandas saves its index.
@@ -55,6 +57,7 @@ class Task:
         sources, ignored = _find_all(table, provenance), _find_all(table, ignore)
         if target in sources + ignored:
             raise InputError(f"{target!r} is the target, so it cannot be provenance or ignored.")
+        inferred = task is None and target not in forced
         y, task = _answers(table, target, task, forced.get(target))
         values = {
             name: read_column(table, name, forced.get(name), name in forced)
@@ -72,6 +75,8 @@ class Task:
                 "Pass --type COLUMN=number or --type COLUMN=category to use one."
             )
         X = pd.DataFrame({name: values[name] for name in kinds}, copy=False)
+        if inferred and task == "classification" and y.dtype.kind in "iu" and is_count(y, X):
+            task = "regression"
         ids = [name for name, role in left_out.items() if role == "id"]
         if ids:
             X.index = y.index = pd.Index(values[ids[0]])
@@ -191,6 +196,8 @@ def _role(name: str, values: pd.Series) -> str:
     filled, kind = values.dropna(), kind_of(values)
     if filled.empty:
         return "empty"
+    if name.startswith("Unnamed: ") and len(filled) < SPILL * len(values):
+        return "unnamed and nearly empty"
     if kind == "date":
         return kind
     named = bool(re.search(_ID_NAME, name) or re.fullmatch(_INDEX_NAME, name))

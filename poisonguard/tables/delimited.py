@@ -1,9 +1,11 @@
-"""CSV and TSV. CleverCSV names the delimiter, and Arrow reads every cell as text."""
+"""CSV, TSV and aligned text. CleverCSV names the delimiter, and Arrow reads every cell as text."""
 
 import codecs
 import csv
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,19 +16,28 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from poisonguard.errors import InputError
-from poisonguard.tables.table import TOP_ROWS, Dialect, Spelling, Table, header_position
+from poisonguard.tables.header import find_header
+from poisonguard.tables.table import TOP_ROWS, Dialect, Spelling, Table
 
-DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|"}
+DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 SNIFF_CHARACTERS = 100_000  # CleverCSV takes no cell above 128 KB.
 TOP_CHARACTERS = 2**21  # Enough for the top rows of a table of a thousand long cells a row.
 BLOCK_BYTES = 2**24  # Arrow reads no row that is longer than a block.
-
-csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_SEPARATED = (
+    "Mend or delete it: a cell that holds {delimiter!r} needs quotes, with no space before them, "
+    "and a column of row names needs a heading."
+)
+_ALIGNED = (
+    "Its columns were taken to be aligned with spaces, so a cell that is empty or holds a space "
+    "needs quotes. If something else parts them, pass --delimiter."
+)
 
 
 def decode(path: Path, encoding: str | None) -> tuple[str, str]:
     """A text file's content and encoding: UTF-8, unless the user or a byte-order mark says not."""
-    content = path.read_bytes()
+    with pa.input_stream(path.absolute()) as stream:
+        content = stream.read()
     marks = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_LE: "utf-16", codecs.BOM_BE: "utf-16"}
     encoding = marks.get(content[:3]) or marks.get(content[:2]) or encoding or "utf-8"
     try:
@@ -41,19 +52,31 @@ def decode(path: Path, encoding: str | None) -> tuple[str, str]:
         ) from error
 
 
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """Raise the csv module's limit on a cell's length, which the whole process shares."""
+    limit = csv.field_size_limit(BLOCK_BYTES)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(limit)
+
+
+@_long_cells()
 def read_delimited(path: Path, spelling: Spelling) -> Table:
     text, encoding = decode(path, spelling.encoding)
-    top = text[:TOP_CHARACTERS]
-    delimiter = DELIMITERS[spelling.delimiter] if spelling.delimiter else _sniff(top)
+    if "\0" in text.lstrip()[:2]:
+        raise InputError(f"It is not {encoding} text. For UTF-16, pass --encoding utf-16-le.")
+    delimiter = DELIMITERS.get(spelling.delimiter or "") or _sniff(text[:TOP_CHARACTERS])
     dialect = Dialect(delimiter, encoding, "\r\n" if "\r" in text else "\n")
-    content = text.encode()
+    text = _single_spaced(text) if delimiter == " " else text
     # Arrow would let a stray quote swallow the rows below it. Plain TSV gives quotes no meaning.
-    quoted = _quotes_pair_up(content, delimiter)
+    quoted = _quotes_pair_up(content := text.encode(), delimiter)
+    if not quoted and _quotes_pair_up(doubled := content.replace(b'\\"', b'""'), delimiter):
+        text, content, quoted = doubled.decode(), doubled, True  # R writes \" inside quotes.
     quoting = csv.QUOTE_NONE if delimiter == "\t" and not quoted else csv.QUOTE_MINIMAL
     style = {"delimiter": delimiter, "quoting": quoting}
-    header, lines = _header(top, style)
-    if "\0" in "".join(header):
-        raise InputError(f"It is not {encoding} text. For UTF-16, pass --encoding utf-16-le.")
+    header, lines = _header(text[:TOP_CHARACTERS], style, spelling.header)
     if not quoted and quoting != csv.QUOTE_NONE:
         _refuse(text, style, len(header), lines)
     try:
@@ -64,15 +87,31 @@ def read_delimited(path: Path, spelling: Spelling) -> Table:
 
 
 def _sniff(top: str) -> str:
-    """The delimiter that gives the most regular rows and cells (arXiv 1811.11242)."""
+    """The delimiter that gives the most regular rows and cells (arXiv 1811.11242).
+
+    Spaces count only where few lines have any other outside quotes.
+    """
     from clevercsv.consistency import ConsistencyDetector
     from clevercsv.dialect import SimpleDialect
 
     sample = "\n".join(filter(str.strip, re.split("[\r\n]", top)[:TOP_ROWS]))[:SNIFF_CHARACTERS]
     sample = sample.replace("\0", "")  # CleverCSV refuses NUL, which fixed-width exports leave.
-    dialects = [SimpleDialect(each, '"', "") for each in DELIMITERS.values() if each in sample]
+    lines = re.sub(_QUOTED, "", sample).split("\n")
+    marks = [each for each in DELIMITERS.values() if each != " " and each in sample]
+    marked = sum(any(mark in line for mark in marks) for line in lines)
+    if 2 * marked < sum(" " in line for line in lines):
+        return " "
+    dialects = [SimpleDialect(each, '"', "") for each in marks]
     scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
     return str(max(dialects, key=lambda each: scores[each].Q or 0).delimiter) if dialects else ","
+
+
+def _single_spaced(text: str) -> str:
+    """Aligned columns with one space between cells, and none at a line's ends."""
+    spaced = pa.scalar(text, pa.large_string())
+    for blanks in (r"(?m)^[ \t]+|[ \t]+(\r?)$", r"[ \t]*( )[ \t]*"):
+        spaced = pc.replace_substring_regex(spaced, f"({_QUOTED})|{blanks}", r"\1\2")
+    return str(spaced.as_py())
 
 
 def _quotes_pair_up(content: bytes, delimiter: str) -> bool:
@@ -84,11 +123,23 @@ def _quotes_pair_up(content: bytes, delimiter: str) -> bool:
     )
 
 
-def _header(top: str, style: dict[str, Any]) -> tuple[list[str], int]:
-    """The column names, and the number of the line on which they end."""
+def _header(top: str, style: dict[str, Any], header: bool | None) -> tuple[list[str], int]:
+    """The column names, and the number of lines above the first row of data."""
     reader = csv.reader(io.StringIO(top, newline=""), **style)
-    rows = [(row, reader.line_num) for row in islice(reader, TOP_ROWS)]
-    return rows[header_position([row for row, _ in rows])]
+    rows, ends = [], [0]
+    for row in islice(reader, TOP_ROWS):
+        rows.append(row)
+        ends.append(reader.line_num)
+    start, names = find_header(rows, header)
+    below = [row for row in rows[start:-1] if any(row)]  # The last may have been cut short.
+    if below and all(len(row) == len(names) + 1 for row in below):
+        # R gives its row names no heading. Between commas, an extra cell may be half a number.
+        like_r = style["delimiter"] != "," or top.startswith('"')
+        if not any(row[-1].strip() for row in below):
+            names = [*names, ""]
+        elif like_r and len({row[0] for row in below}) == len(below):
+            names = ["", *names]
+    return names, ends[start]
 
 
 def _columns(content: bytes, delimiter: str, quoted: bool, width: int, skip: int) -> list[Any]:
@@ -117,10 +168,10 @@ def _refuse(text: str, style: dict[str, Any], width: int, header_line: int) -> N
     try:
         for row in reader:
             if line > header_line and len(row) != width and "".join(row).strip():
+                above = f"the header on line {header_line}" if header_line else "the first"
                 raise InputError(
-                    f"Line {line:,} has {len(row)} cells, but the header on line {header_line} "
-                    f"has {width}. Mend or delete it: a cell that holds "
-                    f"{style['delimiter']!r} needs quotes, with no space before them."
+                    f"Line {line:,} has {len(row)} cells, but {above} has {width}. "
+                    + (_ALIGNED if style["delimiter"] == " " else _SEPARATED).format(**style)
                 )
             line = reader.line_num + 1
     except csv.Error as error:

@@ -12,17 +12,24 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from poisonguard.errors import InputError, unknown
 from poisonguard.tables.delimited import decode, read_delimited
-from poisonguard.tables.table import TOP_ROWS, Spelling, Table, as_array, header_position, is_blank
+from poisonguard.tables.header import find_header
+from poisonguard.tables.table import TOP_ROWS, Spelling, Table, as_array, is_blank
 
 FEWEST_SHEET_ROWS = 10  # A shorter sheet is taken for notes, where a longer one is beside it.
 EXACT_INTEGERS = 10**15  # A spreadsheet keeps 15 digits.
+COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")  # What Arrow unpacks as it reads.
+PACKED = (".zip", ".xz", ".7z", ".rar", ".tar", ".tgz")
 
 
 def read_table(path: Path, spelling: Spelling | None = None) -> Table:
     """The data rows of the file at exactly this path. Nothing is expanded or fetched."""
-    reader = _READERS.get(path.suffix.lower(), read_delimited)
+    suffix = (path.with_suffix("") if path.suffix in COMPRESSED else path).suffix.lower()
     try:
-        table = reader(path, spelling or Spelling())
+        if suffix in PACKED:
+            raise InputError(
+                f"It is a compressed {suffix} archive. Unpack it, or compress the table as .gz."
+            )
+        table = _READERS.get(suffix, read_delimited)(path, spelling or Spelling())
         if not len(table):
             raise InputError("It has no data rows.")
     except InputError as error:
@@ -72,9 +79,9 @@ def _read_workbook(path: Path, spelling: Spelling) -> Table:
             grid = sheet.to_python(preserve_errors=True, empty_as_none=True)
     except CalamineError as error:
         raise InputError(f"It is not a workbook that can be opened: {error}.") from error
-    start = header_position(grid[:TOP_ROWS])
-    header, *rows = (list(map(_value, row)) for row in grid[start:] if not all(map(is_blank, row)))
-    names = ["" if name is None else str(name) for name in header]
+    top = [list(map(_value, row)) for row in grid[:TOP_ROWS]]
+    start, names = find_header(top, spelling.header)
+    rows = [list(map(_value, row)) for row in grid[start:] if not all(map(is_blank, row))]
     columns = [as_array([row[at] for row in rows], spelling.decimal) for at in range(len(names))]
     return Table(path, spelling, pa.table(columns, names=names), rows=rows)
 

@@ -3,7 +3,6 @@
 import datetime as dt
 import json
 import re
-import statistics
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
@@ -90,25 +89,6 @@ def normalized(text: pd.Series, form: Literal["NFC", "NFKC"]) -> pd.Series:
 
 def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
-
-
-def header_position(rows: Sequence[Sequence[Any]]) -> int:
-    """The first row that spans the table. A title fills few cells, or ends elsewhere.
-
-    >>> header_position([["Sales", "", ""], ["Saved", "today"], ["", "a", "b"], [0, 1, 2]])
-    2
-    """
-    filled = [[place for place, cell in enumerate(row) if not is_blank(cell)] for row in rows]
-    width = max(map(len, filled), default=0)
-    wide = [at for at, places in enumerate(filled) if 2 * len(places) > width]
-    if not wide:
-        raise InputError("It is empty.")
-    edge = statistics.median_high(filled[at][-1] for at in wide)
-    length = statistics.median_low(len(rows[at]) for at in wide)
-    first = next((at for at in wide if filled[at][-1] >= edge and len(rows[at]) == length), wide[0])
-    is_data = any(re.fullmatch(r"[-\d.,]+", str(cell).strip()) for cell in rows[first])
-    # Numbers are data, so the row above them is a header that leaves its last column unnamed.
-    return first - 1 if is_data and first - 1 in wide else first
 
 
 def as_array(cells: Sequence[Any], decimal: str | None = None) -> pa.Array:

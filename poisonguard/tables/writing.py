@@ -63,7 +63,7 @@ def write_table(table: Table, keep: np.ndarray, path: Path) -> None:
 def _write_delimited(table: Table, file: BinaryIO) -> None:
     dialect = table.dialect or Dialect()
     tabs = table.path.suffix.lower() == ".tsv"
-    delimiter = "\t" if tabs else dialect.delimiter.replace("\t", ",")
+    delimiter = "\t" if tabs else dialect.delimiter.strip() or ","
     cells = table.cells
     if table.lines:
         cells = json_cells(table.lines, json.JSONDecoder(parse_float=str, parse_int=str).decode)
@@ -72,8 +72,7 @@ def _write_delimited(table: Table, file: BinaryIO) -> None:
         rows = (map(as_text, row) for row in rows)
     with io.TextIOWrapper(file, dialect.encoding, newline="") as text:
         writer = csv.writer(text, delimiter=delimiter, lineterminator=dialect.line_end)
-        writer.writerow(cells.column_names)
-        writer.writerows(rows)
+        writer.writerows(chain(_header(table), rows))
     texts = (column for column in cells.columns if column.type in TEXT_TYPES)
     if any(pc.any(pc.match_substring_regex(column, _FORMULA)).as_py() for column in texts):
         warnings.warn(
@@ -81,6 +80,11 @@ def _write_delimited(table: Table, file: BinaryIO) -> None:
             "exactly, for programs to read; for a spreadsheet, write .xlsx, where they stay text.",
             stacklevel=3,
         )
+
+
+def _header(table: Table) -> list[list[str]]:
+    """The row of names, unless the file that was read had none."""
+    return [] if table.spelling.header is False else [table.cells.column_names]
 
 
 def _write_parquet(table: Table, file: BinaryIO) -> None:
@@ -107,7 +111,7 @@ def _write_workbook(table: Table, file: BinaryIO) -> None:
         sheet = workbook.add_worksheet()
         formats = {k: workbook.add_format({"num_format": v}) for k, v in _TIME_FORMATS.items()}
         rows = table.rows or _rows(_typed(table))
-        for row, cells in enumerate(chain([table.cells.column_names], rows)):
+        for row, cells in enumerate(chain(_header(table), rows)):
             for column, cell in enumerate(cells):
                 if cell not in (None, "") and _write_cell(sheet, (row, column), cell, formats):
                     raise InputError(

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from poisonguard.cli.pipelines import build_model
-from poisonguard.cli.task import Task
+from poisonguard.cli.task import KINDS, Task
 from poisonguard.errors import InputError
 from poisonguard.tables import read_table
 
@@ -13,6 +13,7 @@ N = 240
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.normal(size=N).round(2)
 COIN = RANDOM.integers(0, 2, N)
+COUNT = (4 + 2 * NOISE).clip(0).astype(int)
 
 
 @pytest.fixture
@@ -44,12 +45,13 @@ def problem(tmp_path):
         ("card", [f"{i:020}" for i in range(N)], "id"),
         ("name", [f"Ann Lee{i}" for i in range(N)], "id"),
         ("blank", [None] * N, "empty"),
+        ("", ["rest", *[None] * (N - 1)], "unnamed and nearly empty"),
     ],
 )
 def test_each_column_gets_its_part(problem, name, values, role):
     found = problem({name: values})
     assert list((found.kinds | found.left_out).values()) == ["number", role]
-    assert found.X.shape[1] == (1 if role in ("id", "empty") else 2)
+    assert found.X.shape[1] == 1 + (role in KINDS)
 
 
 def test_the_user_overrules_and_names_columns_in_any_case(problem):
@@ -70,6 +72,11 @@ def test_the_user_overrules_and_names_columns_in_any_case(problem):
         (np.arange(N) % 50, None, "regression"),
         (np.arange(N) % 50, "classification", "classification"),
         (NOISE, None, "regression"),
+        (COUNT, None, "regression"),
+        (COUNT, "classification", "classification"),
+        (RANDOM.poisson(3, N), None, "regression"),
+        (np.array([4, 0, 7, 2, 9, 5, 1, 8, 3, 6] * 2)[COUNT], None, "classification"),
+        (np.argsort(np.argsort(NOISE)) // 24, None, "classification"),
         (COIN, "regression", "regression"),
     ],
 )

@@ -1,7 +1,11 @@
 """Files as people save them give the clean file's values, or a message that names the cause."""
 
+import bz2
+import csv
 import datetime as dt
+import gzip
 import json
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -16,6 +20,17 @@ from poisonguard.tables import Spelling, read_column, read_table
 
 CLEAN = 'city,price,day\nZürich,1234.5,2024-01-31\n"Ely, UK",-0.25,2024-02-01\n#1,7,2024-03-02\n'
 GERMAN = "city;price;day\nZürich;1.234,5;31.01.2024\nEly, UK;-0,25;01.02.2024\n#1;7;02.03.2024\n"
+R_TABLE = """"city" "price" "day"
+"1" "Zürich" 1234.5 2024-01-31
+"2" "Ely, UK" -0.25 2024-02-01
+"3" "#1" 7 2024-03-02
+"""
+ALIGNED = """\
+  city        price   day\x20\x20
+  Zürich     1234.5   2024-01-31
+  "Ely, UK"   -0.25   2024-02-01\x20
+  #1              7   2024-03-02
+"""
 VALUES = {
     "city": ["Zürich", "Ely, UK", "#1"],
     "price": [1234.5, -0.25, 7],
@@ -78,6 +93,16 @@ SAME_TABLE = {
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "header spelled otherwise": CLEAN.replace("city,price,day", " CITY ,Price,day "),
     "spaces around cells": GERMAN.replace(";", " ; "),
+    "one row spills into unnamed columns": CLEAN.replace("\n", ",,,,\n").replace(
+        "01,,,,", "01,a,b,c,d"
+    ),
+    "a delimiter ends each row but the header": CLEAN.replace("\n", ",\n").replace("day,", "day"),
+    "R's write.table": R_TABLE,
+    "R's write.table with tabs": re.sub(" (?!UK)", "\t", R_TABLE),
+    "R's write.table with commas": re.sub(" (?!UK)", ",", R_TABLE),
+    "R's write.csv": '"",' + re.sub(" (?!UK)", ",", R_TABLE),
+    "aligned with spaces": ALIGNED,
+    "aligned, with CRLF and a title": "Prices\r\n\r\n" + ALIGNED.replace("\n", "\r\n"),
     "accents as macOS saves them": CLEAN.replace("ü", "u\u0308"),
 }
 
@@ -100,6 +125,53 @@ def test_every_format_gives_the_same_values(saved, tmp_path):
 def test_more_commas_than_semicolons(saved, title):
     table = saved(title + "weight, kg;size, m\n" + "70,5;1,82\n61,25;1,6\n" * 10)
     assert read_column(table, "size, m")[:2].tolist() == [1.82, 1.6]
+
+
+def test_compressed_text_is_read(saved):
+    assert values(saved(gzip.compress(GERMAN.encode()), "t.csv.gz")) == VALUES
+    assert saved(bz2.compress(b'{"a": 1}'), "t.jsonl.bz2").column("a").to_pylist() == [1]
+
+
+@pytest.mark.parametrize("delimiter", [" ", "\t"])
+def test_quotes_as_r_escapes_them(saved, delimiter):
+    table = saved('"a"_"b"\n"x"_1_"say  \\"hi\\""\n"y"_2_NA\n'.replace("_", delimiter))
+    assert table.column("b").to_pylist() == ['say  "hi"', "NA"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "5.1,3.5,setosa\n4.9,3,rose\n6,2,rose\n",
+        "ham\tsee you\nspam\twin now\nham\tlater\n",
+        "?,2024-01-01,a\n3,2024-01-02,b\n4,2024-01-03,c\n",
+        "1,2,3\n1,3,3\n2,2,1\n",
+        " 0.5  12  7\n-1.5   3  9\n 2.0   4  9\n",
+    ],
+)
+def test_a_first_row_of_data_is_never_taken_for_the_header(saved, content):
+    with pytest.raises(InputError, match=r"no header.*--no-header"):
+        saved(content)
+    table = saved(content, header=False)
+    assert (len(table), table.names[:2]) == (3, ["1", "2"])
+    assert len(saved(content, header=True)) == 2
+
+
+@pytest.mark.parametrize("header", ["0,1,2,label", "2019,2020,2021,land", "a,7,9,b"])
+def test_numbers_can_name_columns(saved, header):
+    assert saved(f"{header}\n.5,.1,.2,x\n.3,.4,.6,x\n").names == header.split(",")
+
+
+def test_a_workbook_may_have_no_header(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", data=ROWS[1:])
+    with pytest.raises(InputError, match="no header"):
+        read_table(path)
+    assert read_table(path, Spelling(header=False)).column("2").to_pylist() == VALUES["price"]
+
+
+def test_a_long_cell_leaves_the_csv_module_as_it_was(saved):
+    limit = csv.field_size_limit()
+    assert len(saved(f"a,b\n1,{'x' * 200_000}\n")) == 1
+    assert csv.field_size_limit() == limit
 
 
 def test_the_delimiter_can_be_named(saved):
@@ -150,6 +222,10 @@ def test_quotes_in_plain_tsv_swallow_no_rows(saved):
         ("t.csv", "a,b,c\n1,2,3\n4,5,6\n7,8", "Line 4 has 2 cells"),
         ("t.csv", 'a,b\n1,2\n3,"four\n5,6\n', "quoted cell on line 3"),
         ("t.csv", 'a,b\n1,"two\n3,"four\n5,6\n', "quoted cell on line 2"),
+        ("t.csv", "a,b\n1,2,5\n2,4,5\n3,1,5\n", "row names needs a heading"),
+        ("t.txt", "town  n\nEly   1\nRye   3\nNew York  2\n", "Line 4 .*aligned with spaces"),
+        ("t.csv.gz", CLEAN, "inflate failed"),
+        ("t.zip", CLEAN, "compressed .zip archive. Unpack it"),
         ("t.jsonl", '{"a": 1}\n\n{"a": \n', "Line 3 is not one JSON object"),
         ("t.jsonl", '[{"a": 1}]', "it is a list"),
         ("t.parquet", CLEAN, "not a whole Parquet file"),
