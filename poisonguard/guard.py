@@ -136,7 +136,7 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
         if (X_trusted is None) != (y_trusted is None):
             raise InputError("Pass X_trusted and y_trusted together.")
         trusted = None if X_trusted is None else _trusted(X_trusted, y_trusted)
-        history = hooks.recall(self, data)
+        history = hooks.recall(self, data, approved)
         with autolog_paused():
             self.estimator_, self.report_ = audit(
                 seeded(self.estimator, settings.seed),

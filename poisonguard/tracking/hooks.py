@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 from poisonguard.audit import History
@@ -14,19 +13,19 @@ from poisonguard.tracking.gate.fingerprint import fingerprint
 from poisonguard.tracking.guarded import AuditLink, pipeline_fitting
 
 
-def recall(guard: Any, data: Dataset) -> History:
-    """The verdicts of the active run's experiment on these rows, and the approved model's data."""
-    history, run = History(), _active_run(guard)
+def recall(guard: Any, data: Dataset, approved: Any) -> History:
+    """What the mask `approved`, the approved model and the experiment's verdicts say."""
+    history, run = History.of(approved, len(data)), _active_run(guard)
     if guard.approved_model is not None:
-        from poisonguard.tracking.review.approved import approved_rows
+        from poisonguard.tracking.review.approved import approved_history
 
         transformed = pipeline_fitting(guard) is not None
-        history = History((), *approved_rows(guard.approved_model, data, transformed))
+        history = approved_history(guard.approved_model, data, transformed, history)
     if run is not None:
         from poisonguard.tracking.review.verdicts import verdicts_on
 
         with _warn_on_failure("Earlier verdicts could not be read, so this fit ignores them."):
-            history = replace(history, verdicts=verdicts_on(data, run.info.experiment_id))
+            history = history.with_verdicts(verdicts_on(data, run.info.experiment_id))
     return history
 
 
