@@ -20,6 +20,7 @@ from poisonguard.tables.header import find_header
 from poisonguard.tables.table import TOP_ROWS, Dialect, Spelling, Table
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 SNIFF_CHARACTERS = 100_000  # CleverCSV takes no cell above 128 KB.
 TOP_CHARACTERS = 2**21  # Enough for the top rows of a table of a thousand long cells a row.
 BLOCK_BYTES = 2**24  # Arrow reads no row that is longer than a block.
@@ -36,8 +37,7 @@ _ALIGNED = (
 
 def decode(path: Path, encoding: str | None) -> tuple[str, str]:
     """A text file's content and encoding: UTF-8, unless the user or a byte-order mark says not."""
-    with pa.input_stream(path.absolute()) as stream:
-        content = stream.read()
+    content = pa.input_stream(pa.py_buffer(path.read_bytes()), CODECS.get(path.suffix)).read()
     marks = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_LE: "utf-16", codecs.BOM_BE: "utf-16"}
     encoding = marks.get(content[:3]) or marks.get(content[:2]) or encoding or "utf-8"
     try:

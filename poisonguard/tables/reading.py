@@ -11,19 +11,18 @@ from pyarrow import parquet
 from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from poisonguard.errors import InputError, unknown
-from poisonguard.tables.delimited import decode, read_delimited
+from poisonguard.tables.delimited import CODECS, decode, read_delimited
 from poisonguard.tables.header import find_header
 from poisonguard.tables.table import TOP_ROWS, Spelling, Table, as_array, is_blank
 
 FEWEST_SHEET_ROWS = 10  # A shorter sheet is taken for notes, where a longer one is beside it.
 EXACT_INTEGERS = 10**15  # A spreadsheet keeps 15 digits.
-COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")  # What Arrow unpacks as it reads.
 PACKED = (".zip", ".xz", ".7z", ".rar", ".tar", ".tgz")
 
 
 def read_table(path: Path, spelling: Spelling | None = None) -> Table:
     """The data rows of the file at exactly this path. Nothing is expanded or fetched."""
-    suffix = (path.with_suffix("") if path.suffix in COMPRESSED else path).suffix.lower()
+    suffix = (path.with_suffix("") if path.suffix in CODECS else path).suffix.lower()
     try:
         if suffix in PACKED:
             raise InputError(

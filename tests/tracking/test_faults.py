@@ -34,7 +34,7 @@ def dying(client, run_id, **batch):
     if any(tag.key.startswith("poisonguard.audit.") for tag in batch.get("tags", ())):
         os.kill(os.getpid(), signal.SIGKILL)
     log_batch(client, run_id, **batch)
-mlflow.MlflowClient.log_batch, Report.to_html = dying, lambda report, rows: ""
+mlflow.MlflowClient.log_batch, Report.to_html = dying, lambda report, **options: ""
 with mlflow.start_run():
     cleaning(random_state=0).fit(*table())
 """
