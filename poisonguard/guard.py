@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -16,10 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 from poisonguard.audit import Settings, audit
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
-from poisonguard.estimators.fitting import seeded
+from poisonguard.estimators.fitting import fit_on, seeded
 from poisonguard.estimators.routing import routed, router
 from poisonguard.estimators.structure import Guard
 from poisonguard.estimators.validation import check_classes, check_estimator
+from poisonguard.report import Report
 from poisonguard.tracking import hooks
 from poisonguard.tracking.autolog import autolog_paused
 
@@ -31,42 +32,70 @@ def _inner_has(method: str) -> Callable[["PoisonGuard"], bool]:
 class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
     """Fit an estimator, find the training rows that poison it, and refit without them.
 
+    It then predicts exactly as the cleaned model does.
+
     Parameters
     ----------
-    estimator : classifier or regressor, or a Pipeline that ends in one
-    threshold : "auto" or float
-        "auto" flags rows and sets that shift the predictions and that the rest of the data
-        contradicts. A number flags the rows whose influence exceeds it.
-    refit : bool
+    estimator : estimator
+        A classifier or regressor, or a Pipeline or search that ends in one.
+    threshold : "auto" or float, default="auto"
+        "auto" flags or holds rows and sets that shift the predictions and that the rest of the
+        data contradicts. A number flags the rows whose influence exceeds it.
+    refit : bool, default=True
         Whether `estimator_` is fitted again on the cleaned rows.
-    schema : pandera DataFrameSchema or DataFrameModel, optional
+    schema : pandera DataFrameSchema or DataFrameModel, default=None
         Rows that fail it are flagged and kept out of every fit.
-    max_removed : float
+    max_removed : float, default=0.2
         The share of rows that may be flagged. Past it, rows are held and the audit fails.
-    track : "auto" or bool
+    track : "auto" or bool, default="auto"
         "auto" logs the audit to the active MLflow run if there is one, True requires one, and
         False never touches MLflow.
-    log_rows : bool
+    log_rows : bool, default=True
         False logs positions and hashes in place of row values.
-    approved_model : str, optional
-        The URI of the last approved model. Its cleaned rows become the trusted reference.
-    norm : float, optional
+    approved_model : str, default=None
+        The URI of the last approved model. Rows that it was not trained on are tested against
+        those that it was, and its flags and verdicts carry over.
+    norm : float, default=None
         The order of the norm between two predictions. By default half the L1 distance for
         probabilities, and the Euclidean norm otherwise.
-    n_jobs : int, optional
+    n_jobs : int, default=None
         Parallel refits, through joblib. The findings do not depend on it.
-    random_state : int or RandomState, optional
+    random_state : int or RandomState, default=None
         Seeds the audit, and every `random_state` that the estimator leaves unset.
-    verbose : bool, optional
+    verbose : bool, default=None
         Whether long work shows a progress bar. By default, on a terminal or in a notebook.
 
     Attributes
     ----------
-    estimator_ : the model that predicts
-    influence_ : (n,) mean shift in the predictions when the row is removed
-    flagged_ : (n,) bool, the rows left out of the cleaned data
-    held_ : (n,) bool, suspicious rows that stay in until a person decides
-    report_ : the findings, with `passed` and `reasons`
+    estimator_ : estimator
+        The model that predicts.
+    influence_ : ndarray of shape (n,)
+        The mean shift in the predictions when the row is removed.
+    flagged_ : ndarray of bool of shape (n,)
+        The rows left out of the cleaned data.
+    held_ : ndarray of bool of shape (n,)
+        Suspicious rows that stay in until a person decides.
+    report_ : Report
+        The findings, with `passed` and `reasons`.
+
+    See Also
+    --------
+    Influence : The scores alone, for a model that is already fitted.
+    log_model : Log the cleaned model, tied to its audit.
+
+    Examples
+    --------
+    Three misplaced decimal points are found, and the model is fitted without them:
+
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> y[:3] *= 100
+    >>> guard = PoisonGuard(Ridge(alpha=0.1), random_state=0).fit(X, y)
+    >>> np.flatnonzero(guard.flagged_)
+    array([0, 1, 2])
+    >>> round(guard.score(X[3:], y[3:]), 2)
+    0.51
     """
 
     # With metadata routing on, these reach `fit` without a `set_fit_request` call.
@@ -123,10 +152,47 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
     ) -> Self:
         """Audit the rows, fit on the cleaned ones, and log the audit to the active MLflow run.
 
-        `provenance` is a Series or frame of each row's source or time; the model never sees it.
-        `X_trusted` and `y_trusted` are rows known to be right. `X_deploy` is an unlabelled sample
-        from where the model will be used, for the report. `row_ids` identify rows across fits
-        where earlier Pipeline steps change their values.
+        Parameters
+        ----------
+        X : array-like, sparse matrix, pandas or polars frame, or list of texts or records
+            The training rows. The estimator gets them in the same kind of container.
+        y : array-like of shape (n,) or (n, targets)
+            Labels of any type, or numbers.
+        sample_weight : array-like of shape (n,), default=None
+            Enters every fit and score.
+        provenance : Series or frame of n rows, default=None
+            Each row's source or time. The model never sees it.
+        X_trusted, y_trusted : like X and y, default=None
+            Rows known to be right. They settle unclear findings, and are not trained on.
+        X_deploy : like X, default=None
+            Unlabelled rows from where the model will be used, for the report.
+        row_ids : array-like of shape (n,), default=None
+            Identify rows across fits, where earlier Pipeline steps change their values.
+        approved : array-like of bool of shape (n,), default=None
+            The rows that an earlier audit passed. The others are tested against them.
+        originals : array-like of shape (n,), default=None
+            Each row's text or image path where X holds embeddings, to show to whoever reviews it.
+            The model never sees it, and it is no part of a row's identity.
+        **fit_params
+            For every fit of the estimator, such as `eval_set`, `groups` or `step__name`. Those
+            with one entry per row follow the rows.
+
+        Returns
+        -------
+        self : PoisonGuard
+
+        Examples
+        --------
+        The search splits by group in every fit, with or without the typo's row:
+
+        >>> from sklearn.linear_model import Ridge
+        >>> from sklearn.model_selection import GridSearchCV, GroupKFold
+        >>> X = np.random.default_rng(0).normal(size=(200, 2))
+        >>> y = X @ [3, 2] + np.where(np.arange(200) == 7, 900, 0)
+        >>> search = GridSearchCV(Ridge(), {"alpha": [0.1, 1]}, cv=GroupKFold(4))
+        >>> guard = PoisonGuard(search, threshold=1).fit(X, y, groups=np.arange(200) // 10)
+        >>> np.flatnonzero(guard.flagged_)
+        array([7])
         """
         settings = self._settings()
         data = Dataset.of(X, y, sample_weight, provenance, row_ids, originals, **fit_params)
@@ -136,20 +202,17 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
         if (X_trusted is None) != (y_trusted is None):
             raise InputError("Pass X_trusted and y_trusted together.")
         trusted = None if X_trusted is None else _trusted(X_trusted, y_trusted)
-        history = hooks.recall(self, data, approved)
-        with autolog_paused():
-            self.estimator_, self.report_ = audit(
-                seeded(self.estimator, settings.seed),
-                data,
-                settings,
-                history,
-                trusted,
-                X_deploy,
-            )
-        self.report_ = replace(self.report_, log_rows=self.log_rows)
-        self.influence_ = self.report_.influence
-        self.flagged_, self.held_ = self.report_.flagged, self.report_.held
-        hooks.record(self)
+        with hooks.autolog_run(self):
+            history = hooks.recall(self, data, approved)
+            with autolog_paused():
+                estimator = seeded(self.estimator, settings.seed)
+                model, report = audit(estimator, data, settings, history, trusted, X_deploy)
+            if hooks.is_autologged(self):
+                model = _fitted_again(model, report)
+            self.estimator_, self.report_ = model, replace(report, log_rows=bool(self.log_rows))
+            self.influence_ = report.influence
+            self.flagged_, self.held_ = report.flagged, report.held
+            hooks.record(self, data)
         return self
 
     def predict(self, X: Any, **params: Any) -> Any:
@@ -213,6 +276,11 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
             raise InputError(f"max_removed must be a share from 0 to 1, got {self.max_removed!r}.")
         if self.track not in ("auto", True, False):
             raise InputError(f"track must be 'auto', True or False, got {self.track!r}.")
+        for name in ("refit", "log_rows"):
+            if not isinstance(value := getattr(self, name), Integral | np.bool):
+                raise InputError(f"{name} must be True or False, got {value!r}.")
+        if isinstance(self.verbose, str):
+            raise InputError(f"verbose must be True, False or None, got {self.verbose!r}.")
         if self.norm is not None and not _between(self.norm, 1, np.inf):
             raise InputError(f"norm must be None or a number >= 1, got {self.norm!r}.")
         return Settings(
@@ -226,6 +294,13 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
+
+
+def _fitted_again(model: Any, report: Report) -> Any:
+    """Which fit is the final one is known only after it, so it is repeated for autolog to see."""
+    assert report.evidence is not None
+    rows = report.evidence.fitted_rows if report.trained_on_flagged else ~report.flagged
+    return fit_on(model, report.evidence.data.take(rows))
 
 
 def _trusted(X: Any, y: Any) -> Dataset:

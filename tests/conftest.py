@@ -2,8 +2,6 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.mlflow_fixtures"]
-
 
 @pytest.fixture(scope="session")
 def shared():

@@ -30,7 +30,7 @@ def fit_on(
     if keep is None or keep.all():
         data = replace(data, X=spare(data.X, model))
     else:
-        if is_classifier(model) and data.y.ndim == 1 and boosters.held_by(model):
+        if trial and is_classifier(model) and data.y.ndim == 1 and boosters.held_by(model):
             data, keep = _with_every_class(data, keep)
         follow_splits(model, keep)
         data = data.take(keep)

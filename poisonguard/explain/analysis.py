@@ -20,14 +20,35 @@ class Influence(RowInfluence):
 
     Parameters
     ----------
-    fitted_model : a fitted classifier or regressor, a Pipeline that ends in one, or a torch module
-    X, y, sample_weight : what it was fitted on
-    norm : the order of the norm of a change in several outputs. By default half the L1 distance
-        for probabilities, and the Euclidean norm otherwise.
-    n_jobs : workers for refits
-    random_state : seeds whatever is sampled. Unset, it is a fixed seed.
-    verbose : True always shows progress, False never, and None for long work on a terminal
+    fitted_model : estimator or torch.nn.Module
+        A fitted classifier or regressor, or a Pipeline or search that ends in one.
+    X, y : array-like, sparse matrix or frame
+        The rows that it was fitted on, and their answers.
+    sample_weight : array-like of shape (n,), default=None
+        The weights that it was fitted with.
+    norm : float, default=None
+        The order of the norm of a change in several outputs. By default half the L1 distance for
+        probabilities, and the Euclidean norm otherwise.
+    n_jobs : int, default=None
+        Parallel refits, through joblib.
+    random_state : int or RandomState, default=None
+        Seeds whatever is sampled. Unset, it is a fixed seed.
+    verbose : bool, default=None
+        Whether long work shows a progress bar. By default, on a terminal or in a notebook.
+    **fit_params
+        The other keywords that it was fitted with, such as `eval_set` or `init_score`.
 
+    Raises
+    ------
+    InputError
+        If what is given does not account for the model, so that the scores would be another's.
+
+    See Also
+    --------
+    PoisonGuard : Find the rows that poison a model, and fit it without them.
+
+    Examples
+    --------
     The last point pulls this line up, and no other row matters as much:
 
     >>> from sklearn.linear_model import LinearRegression

@@ -21,6 +21,8 @@ from mlflow.tracing.constant import (
     SpanAttributeKey,
     TraceMetadataKey,
 )
+from mlflow.tracking import fluent
+from mlflow.utils.autologging_utils import AUTOLOGGING_INTEGRATIONS
 from mlflow.utils.autologging_utils import disable_autologging as disable_autologging
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.logging_utils import MLFLOW_LOGGING_STREAM
@@ -36,9 +38,42 @@ GATED_ENDPOINTS = {
 }
 
 
-def ask_health(uri: str, timeout: int) -> None:
-    """Ask the server twice whether it is up, with the user's credentials."""
-    http_request(get_default_host_creds(uri), "/health", "GET", max_retries=1, timeout=timeout)
+def server_version(uri: str, timeout: int) -> str:
+    """Ask the server twice, with the user's credentials. Empty if it is up but does not say."""
+    creds = get_default_host_creds(uri)
+    response = http_request(creds, "/version", "GET", max_retries=1, timeout=timeout)
+    return response.text if response.ok else ""
+
+
+def autolog_settings(flavour: str) -> dict[str, Any]:
+    """The arguments of the flavour's last `autolog` call."""
+    return AUTOLOGGING_INTEGRATIONS.get(flavour, {})
+
+
+@contextmanager
+def in_experiment(experiment_id: str) -> Iterator[None]:
+    """`start_run` resumes no run outside the experiment that was set, and none can be unset."""
+    before = fluent._active_experiment_id
+    fluent._active_experiment_id = experiment_id  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        fluent._active_experiment_id = before
+
+
+def in_workspace(path: str) -> str:
+    """Inside a server: where the request's workspace keeps the proxied artifacts at this path."""
+    from mlflow.server import handlers
+
+    scoped = getattr(handlers, "_get_workspace_scoped_repo_path_if_enabled", None)
+    return path if scoped is None else scoped(path)
+
+
+def default_format() -> str:
+    """skops, in the releases that can save with it."""
+    import mlflow.sklearn
+
+    return getattr(mlflow.sklearn, "SERIALIZATION_FORMAT_SKOPS", "cloudpickle")
 
 
 def upload(file: Path, folder_uri: str) -> None:

@@ -3,14 +3,18 @@
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+from sklearn.base import is_classifier
 
 from poisonguard.audit import History
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
-from poisonguard.tracking.gate.fingerprint import fingerprint
-from poisonguard.tracking.guarded import AuditLink, pipeline_fitting
+from poisonguard.tracking.autolog import wants_run, watches
+from poisonguard.tracking.gate.fingerprint import fingerprint, native_fingerprint
+from poisonguard.tracking.guarded import GUARDS, AuditLink, pipeline_fitting
+from poisonguard.tracking.interface import interface
 
 
 def recall(guard: Any, data: Dataset, approved: Any) -> History:
@@ -29,16 +33,38 @@ def recall(guard: Any, data: Dataset, approved: Any) -> History:
     return history
 
 
-def record(guard: Any) -> None:
+@contextmanager
+def autolog_run(guard: Any) -> Iterator[None]:
+    """Where autolog would start a run for the model, start it now, to hold the audit too."""
+    with ExitStack() as stack:
+        if guard.track == "auto" and wants_run(guard.estimator) and _active_run(guard) is None:
+            from poisonguard.tracking.store.runs import new_run
+
+            with _warn_on_failure("No run could be started, so the audit is not logged."):
+                stack.enter_context(new_run())
+        yield
+
+
+def is_autologged(guard: Any) -> bool:
+    """Whether autolog should see the fit of the guard's final model."""
+    return bool(guard.track) and _active_run(guard) is not None and watches(guard.estimator)
+
+
+def record(guard: Any, data: Dataset) -> None:
     """Note which model the audit covers, and log the audit if a run is active."""
     pipeline, run = pipeline_fitting(guard), _active_run(guard)
-    covers = []
+    interfaces = {}
     with suppress(RecursionError):  # A model too deep to walk cannot be saved either.
-        covers = [fingerprint(model) for model in (guard, pipeline) if model is not None]
-    run_id = None if run is None else run.info.run_id
+        for model, X in filter(None, [(guard, data.X), pipeline]):
+            interfaces[fingerprint(model)] = interface(X, data.y, is_classifier(guard))
     guard._audit = AuditLink(
-        covers=covers, transformed=pipeline is not None, run_id=run_id, id=None
+        covers=[*interfaces, *filter(None, [native_fingerprint(guard)])],
+        transformed=pipeline is not None,
+        run_id=None if run is None else run.info.run_id,
+        id=None,
+        interfaces=interfaces,
     )
+    GUARDS[id(guard.estimator_)] = guard
     if run is not None:
         from poisonguard.tracking.log.audit import log_audit
 
@@ -59,9 +85,9 @@ def _active_run(guard: Any) -> Any:
 
 @contextmanager
 def _warn_on_failure(consequence: str) -> Iterator[None]:
-    from poisonguard.tracking.store.client import STORE_ERRORS
-
     try:
         yield
-    except STORE_ERRORS as error:
+    except InputError:
+        raise
+    except Exception as error:  # noqa: BLE001 (S3, Azure and each database raise their own kinds.)
         warnings.warn(f"{consequence} The cause: {error}", stacklevel=5)

@@ -121,13 +121,12 @@ def autolog(store):
     mlflow.sklearn.autolog(disable=True)
 
 
-def test_under_autolog_inner_fits_make_no_runs(store, autolog, real_page):
+def test_under_autolog_a_fit_makes_one_run(store, autolog, real_page):
     X, y = table()
     guard = cleaning(DecisionTreeRegressor(max_depth=2), n_jobs=1).fit(X[:40], y[:40])
-    assert mlflow.search_runs().empty
-    poisonguard.log_audit(guard)
-    assert len(mlflow.search_runs()) == 1
-    assert "params.max_depth" not in mlflow.search_runs()
+    (run,) = mlflow.search_runs(output_format="list")
+    assert run.data.params["max_depth"] == "2"
+    assert poisonguard.log_audit(guard).run_id == run.info.run_id
     Ridge().fit(X, y)
     assert len(mlflow.search_runs()) == 2
 

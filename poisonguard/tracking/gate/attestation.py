@@ -7,14 +7,13 @@ the audit. From then on the gate only hashes files, which is all that a server e
 
 import hashlib
 import json
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from pickle import UnpicklingError
-from typing import Any
-from zipfile import BadZipFile
+from typing import Any, Literal
 
 import mlflow
 from mlflow.exceptions import MlflowException
-from yaml import YAMLError
 
 from poisonguard.errors import GateError
 from poisonguard.tracking.store.audit_format import FORMAT, Audit, audit_ids, parse
@@ -23,20 +22,42 @@ from poisonguard.tracking.store.locations import LOG_IT, Location
 
 ATTESTATION_TAG = "poisonguard.model."
 ADDED_BY_LOADING = {"registered_model_meta", "__pycache__"}
-LOAD_ERRORS = (
-    *(MlflowException, OSError, YAMLError, BadZipFile, UnpicklingError, EOFError),
-    *(ImportError, AttributeError, LookupError, TypeError, ValueError),
-)
+FLAVOURS = ("sklearn", "lightgbm", "xgboost", "catboost")
+
+# The audited model itself; that inside a calibrator or threshold; or another, on a person's word.
+Basis = Literal["verified", "holdout", "declared"]
+VERSION_TAGS = {
+    "holdout": {"poisonguard.holdout": "not audited"},
+    "declared": {"poisonguard.training": "declared, not verified"},
+}
+
+
+@dataclass(frozen=True)
+class Cover:
+    """The audit that a model is judged by, and on what grounds."""
+
+    audit: Audit
+    basis: Basis
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """What the model's version must say of it."""
+        return VERSION_TAGS.get(self.basis, {})
 
 
 def covering_audit(store: Store, model: Location, may_load: bool) -> Audit:
     """The audit of this very model, whether it passes or not. Raises GateError if none is."""
-    if (tag := model.run.data.tags.get(ATTESTATION_TAG + model.key)) is not None:
-        attested = parse(tag, f"The attestation on {model.uri}")
+    return cover(store, model, may_load).audit
+
+
+def cover(store: Store, model: Location, may_load: bool) -> Cover:
+    """`covering_audit`, with the grounds on which it covers the model."""
+    if (attested := recorded(model)) is not None:
         with store.fetched(model.files) as folder:
             if _digest(folder) != attested.get("files"):
                 raise GateError(f"Its files have changed since they were logged. {LOG_IT}")
-        return Audit(store, store.client.get_run(attested["run_id"]), attested["audit"])
+        run = store.client.get_run(attested["run_id"])
+        return Cover(Audit(store, run, attested["audit"]), attested["basis"])
     if not audit_ids(model.run):
         raise GateError(f"Its run, {model.run.info.run_id}, has no audit. {LOG_IT}")
     if not may_load:
@@ -46,25 +67,39 @@ def covering_audit(store: Store, model: Location, may_load: bool) -> Audit:
         )
     with store.fetched(model.files) as folder:
         files = _digest(folder)
-        audit = _audit_of(_load(folder), store, model)
+        found = _cover_of(*_load(folder), store, model)
     try:
-        _record(store, model, audit, files)
+        _record(store, model, found, files)
     except MlflowException as error:
         if error.error_code != "PERMISSION_DENIED":  # A reader still gets the answer.
             raise
-    return audit
+    return found
 
 
-def attest_files(store: Store, model: Location, audit: Audit) -> None:
-    """Tie the files to the audit. The caller has just saved them from the model that it covers."""
-    with store.fetched(model.files) as folder:
-        _record(store, model, audit, _digest(folder))
-
-
-def _record(store: Store, model: Location, audit: Audit, files: str) -> None:
-    value = json.dumps(
-        {"format": FORMAT, "files": files, "run_id": audit.run_id, "audit": audit.id}
+def recorded(model: Location) -> dict[str, Any] | None:
+    """The model's attestation, if it has one. Those of format 1 name no basis."""
+    tag = model.run.data.tags.get(ATTESTATION_TAG + model.key)
+    return (
+        None
+        if tag is None
+        else {"basis": "verified"} | parse(tag, f"The attestation on {model.uri}")
     )
+
+
+def basis_of(marks: dict[str, Basis], covers: list[str]) -> Basis | None:
+    """The grounds on which an audit with these `covers` covers a model with these fingerprints."""
+    return next((basis for mark, basis in marks.items() if mark in covers), None)
+
+
+def attest_files(store: Store, model: Location, audit: Audit, basis: Basis) -> None:
+    """Tie the files, as they are now, to the audit. The caller answers for the grounds."""
+    with store.fetched(model.files) as folder:
+        _record(store, model, Cover(audit, basis), _digest(folder))
+
+
+def _record(store: Store, model: Location, found: Cover, files: str) -> None:
+    audit = {"run_id": found.audit.run_id, "audit": found.audit.id, "basis": found.basis}
+    value = json.dumps({"format": FORMAT, "files": files, **audit})
     store.client.set_tag(
         model.run.info.run_id, ATTESTATION_TAG + model.key, value, synchronous=True
     )
@@ -80,31 +115,47 @@ def _digest(folder: Path) -> str:
     return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()
 
 
-def _load(folder: Path) -> Any:
-    """The scikit-learn model, provided that serving the folder would use that and nothing else."""
+def _load(folder: Path) -> tuple[Any, str]:
+    """The model and its flavour, provided that serving the folder would use that and no other."""
     try:
-        flavors = dict(mlflow.models.Model.load(str(folder)).flavors)
-        saved, served = flavors.pop("sklearn", None), flavors.pop("python_function", {})
-        loader = (served.get("loader_module"), served.get("model_path"), served.get("data"))
-        if flavors or not saved or loader != ("mlflow.sklearn", saved["pickled_model"], None):
-            raise GateError(f"It is not a plain scikit-learn model. {LOG_IT}")
-        return mlflow.sklearn.load_model(str(folder))
-    except LOAD_ERRORS as error:
+        flavours = dict(mlflow.models.Model.load(str(folder)).flavors)
+        served = flavours.pop("python_function", {})
+        name, saved = next(iter(flavours.items()), (None, {}))
+        if len(flavours) != 1 or name not in FLAVOURS or not _serves(served, name, saved):
+            raise GateError(
+                "It is not a plain scikit-learn model, nor one of LightGBM, XGBoost or CatBoost. "
+                f"{LOG_IT} If it was trained elsewhere on cleaned rows, call poisonguard.attest."
+            )
+        return import_module(f"mlflow.{name}").load_model(str(folder)), name
+    except GateError:
+        raise
+    except Exception as error:  # Loading runs any library's code, and each has its own errors.
         raise GateError(
             f"It cannot be loaded here to compare it with an audit ({error}). "
             "Log it with poisonguard.log_model, which needs no loading."
         ) from error
 
 
-def _audit_of(loaded: Any, store: Store, model: Location) -> Audit:
+def _serves(served: dict[str, Any], name: str, saved: dict[str, Any]) -> bool:
+    files = (saved["pickled_model"], None) if name == "sklearn" else (None, saved["data"])
+    return (
+        served.get("loader_module") == f"mlflow.{name}"
+        and (served.get("model_path"), served.get("data")) == files
+        and Path(str(files[0] or files[1])).parent == Path()  # A folder could hold another MLmodel.
+    )
+
+
+def _cover_of(loaded: Any, flavour: str, store: Store, model: Location) -> Cover:
     """Of audits that cover the same model, a guard's own decides, or else the newest."""
-    from poisonguard.tracking.gate.fingerprint import fingerprint
+    from poisonguard.tracking.gate.fingerprint import marks
     from poisonguard.tracking.guarded import guard_in
 
-    own, mark = getattr(guard_in(loaded), "_audit", {}).get("id"), fingerprint(loaded)
+    own = getattr(guard_in(loaded), "_audit", {}).get("id")
+    found = marks(loaded, native=flavour != "sklearn")
     for id in sorted(audit_ids(model.run), key=lambda id: id != own):
-        if mark in (audit := Audit(store, model.run, id)).summary["covers"]:
-            return audit
+        audit = Audit(store, model.run, id)
+        if (basis := basis_of(found, audit.summary["covers"])) is not None:
+            return Cover(audit, basis)
     raise GateError(
         "No audit in its run covers it: it is another model, or it was refitted or altered after "
         f"the audit. {LOG_IT}"

@@ -9,21 +9,30 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from pickle import PicklingError
+from tempfile import TemporaryDirectory
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from poisonguard.estimators.boosters import LIBRARIES
+from poisonguard.estimators.structure import comes_from, library
+from poisonguard.tracking.gate.holdout import layers
 from poisonguard.tracking.guarded import steps
+
+if TYPE_CHECKING:
+    from poisonguard.tracking.gate.attestation import Basis
 
 # Set by saving or by predicting: a version stamp, a text vectoriser's cache, torch's mode.
 VOLATILE = frozenset({"_sklearn_version", "_stop_words_id", "training"})
 # Objects that give their own state: neighbour trees, LightGBM, XGBoost.
 STATE_METHODS = ("get_arrays", "model_to_string", "save_raw")
+CATBOOST_NOTES = ("class_params", "binclass_probability_threshold")  # Predictions use these.
 SCALARS = (type(None), bool, int, float, complex, str)
 NUMPY_SCALARS = (np.number, np.bool, np.str_)
 
@@ -39,6 +48,35 @@ def fingerprint(model: Any) -> str:
     False
     """
     return hashlib.sha256(_Walk().encode(steps(model))).hexdigest()
+
+
+def native_fingerprint(model: Any) -> str | None:
+    """A SHA-256 of a booster's trees, which is all that its library's own file format keeps.
+
+    None for any other model, and for a booster with steps before it.
+    """
+    *earlier, last = steps(model)
+    if earlier or library(last) not in LIBRARIES:
+        return None
+    if library(last) == "lightgbm":
+        state = getattr(last, "booster_", last).model_to_string().partition("end of trees")[0]
+    elif library(last) == "xgboost":
+        state = _xgboost_state(last)
+    else:
+        state = _catboost_state(last)
+    return hashlib.sha256(_Walk().encode(["native", state])).hexdigest()
+
+
+def marks(model: Any, native: bool = False) -> dict[str, "Basis"]:
+    """Each fingerprint by which an audit may cover the model, with the grounds that it gives.
+
+    `native` is for a model that was read from its library's own format.
+    """
+    found: dict[str, Basis] = {}
+    for depth, layer in enumerate(layers(model)):
+        found.setdefault(fingerprint(layer), "holdout" if depth else "verified")
+    mark = native_fingerprint(model) if native else None
+    return found if mark is None else found | {mark: "verified"}
 
 
 def packages(model: Any) -> set[str]:
@@ -116,6 +154,8 @@ def _state(value: Any) -> Any:
         return None  # Any draw moves it, and skops does not bring all of it back.
     if isinstance(value, CodeType):
         return value.co_code, value.co_consts, value.co_names
+    if comes_from(value, ("catboost",)) and hasattr(value, "is_fitted") and value.is_fitted():
+        return _catboost_state(value)
     if isinstance(value, BaseEstimator):
         return _lasting(vars(value))
     if hasattr(type(value), "detach") and hasattr(value, "cpu"):
@@ -130,6 +170,26 @@ def _state(value: Any) -> Any:
     if isinstance(recipe, str):
         return recipe
     return [list(part) if isinstance(part, Iterator) else _lasting(part) for part in recipe[1:]]
+
+
+def _xgboost_state(model: Any) -> Any:
+    booster = (model.get_booster() if hasattr(model, "get_booster") else model).copy()
+    booster.set_attr(scikit_learn=None)  # A note that saving adds.
+    missing = getattr(model, "missing", None)  # No file keeps it, and it changes predictions.
+    return booster.save_raw(), np.nan if missing is None else float(missing)
+
+
+def _catboost_state(model: Any) -> Any:
+    """Its file, less the notes on its training, whose order and wording change on loading."""
+    bare = model.copy()
+    notes = bare.get_metadata()
+    used = {name: notes.get(name, None) for name in CATBOOST_NOTES}
+    loss = bare.get_all_params().get("loss_function")
+    for name in list(notes.keys()):
+        del notes[name]
+    with TemporaryDirectory() as folder:
+        bare.save_model(path := f"{folder}/model")
+        return Path(path).read_bytes(), used, loss
 
 
 def _closure(function: FunctionType) -> list[Any]:

@@ -1,6 +1,7 @@
 """Reaching the MLflow store: its files, its paged lists, and a server that may be gone."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -23,6 +24,7 @@ T = TypeVar("T")
 IDLE_TIMEOUT_SECONDS = 3
 BUSY_TIMEOUT_SECONDS = 6
 CHECK_EVERY_SECONDS = 2
+OLDEST_SERVER = (3, 1)
 PROXIED_SCHEMES = ("mlflow-artifacts", "http", "https")
 PROXY_ROUTE = "/api/2.0/mlflow-artifacts/artifacts"
 
@@ -47,18 +49,22 @@ class Store:
         uri = self._direct(uri)
         with TemporaryDirectory() as folder:
             in_place = urlsplit(uri).scheme in ("", "file")
-            yield Path(
-                mlflow.artifacts.download_artifacts(uri, dst_path=None if in_place else folder)
-            )
+            with _as_store_error():
+                path = mlflow.artifacts.download_artifacts(
+                    uri, dst_path=None if in_place else folder
+                )
+            yield Path(path)
 
     def sizes(self, uri: str) -> dict[str, int | None]:
         """The size in bytes of each entry in the folder at this URI."""
-        entries = mlflow.artifacts.list_artifacts(self._direct(uri))
+        with _as_store_error():
+            entries = mlflow.artifacts.list_artifacts(self._direct(uri))
         return {entry.path.rpartition("/")[2]: entry.file_size for entry in entries}
 
     def upload(self, file: Path, uri: str) -> None:
         """Put the file in the folder at this URI, which need not be a run's."""
-        compat.upload(file, self._direct(uri))
+        with _as_store_error():
+            compat.upload(file, self._direct(uri))
 
     def _direct(self, uri: str) -> str:
         """A server reads its own artifacts from where it keeps them, and calls no one by HTTP."""
@@ -68,7 +74,18 @@ class Store:
         path = parts.path.rpartition(PROXY_ROUTE)[2]
         if not self.served_from or ".." in path.split("/") or "%" in path:
             raise UnreadableError(f"This server does not hold the files at {uri}.")
-        return f"{self.served_from.rstrip('/')}/{path.lstrip('/')}"
+        return f"{self.served_from.rstrip('/')}/{compat.in_workspace(path.lstrip('/'))}"
+
+
+@contextmanager
+def _as_store_error() -> Iterator[None]:
+    """The clients of S3, Azure and the like have errors of their own, which MLflow lets by."""
+    try:
+        yield
+    except STORE_ERRORS:
+        raise
+    except Exception as error:
+        raise OSError(f"The artifact store failed: {error}") from error
 
 
 def every(search: Callable[..., Any], **query: Any) -> Iterator[Any]:
@@ -86,17 +103,22 @@ def sha256(path: Path) -> str:
 
 
 def check_server(timeout: int = IDLE_TIMEOUT_SECONDS) -> None:
-    """Raise ConnectionError within seconds if the store is a server that does not answer."""
+    """Raise ConnectionError within seconds if the store is a server that is silent or too old."""
     if not _is_server():
         return
     uri = mlflow.get_tracking_uri()
+    host = urlsplit(uri).netloc.rpartition("@")[2]  # The URI may hold a password.
     try:
-        compat.ask_health(uri, timeout)
+        release = re.fullmatch(r"(\d+)\.(\d+)\S*", compat.server_version(uri, timeout))
     except MlflowException as error:
-        host = urlsplit(uri).netloc.rpartition("@")[2]  # The URI may hold a password.
         raise ConnectionError(
             f"The MLflow server at {host} does not answer. Start it, or check MLFLOW_TRACKING_URI."
         ) from error
+    if release and tuple(map(int, release.groups())) < OLDEST_SERVER:
+        raise ConnectionError(
+            f"The server at {host} runs MLflow {release[0]}, and poisonguard needs "
+            f"{'.'.join(map(str, OLDEST_SERVER))} or later. Upgrade the server."
+        )
 
 
 def while_reachable(work: Callable[[], T]) -> T:

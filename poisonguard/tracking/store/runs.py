@@ -1,4 +1,4 @@
-"""MLflow as the commands use it: chosen by the usual variables, quiet, and quick to give up."""
+"""Starting and resuming runs. For a command, MLflow is also made quiet and quick to give up."""
 
 import logging
 import os
@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import mlflow
+from mlflow.entities import Run
 
 from poisonguard.errors import InputError
+from poisonguard.tracking import compat
 from poisonguard.tracking.store.client import check_server
 
 DEFAULT_EXPERIMENT = "poisonguard"
@@ -42,6 +44,28 @@ def start_run(experiment: str | None, name: str, tracking_uri: str | None = None
         mlflow.set_experiment(experiment or DEFAULT_EXPERIMENT)
     with mlflow.start_run(run_name=None if os.environ.get("MLFLOW_RUN_ID") else name) as run:
         yield run.info.run_id
+
+
+@contextmanager
+def new_run() -> Iterator[None]:
+    """A run in the experiment that is set, unless the server is down."""
+    check_server()
+    with mlflow.start_run():
+        yield
+
+
+@contextmanager
+def resumed(run: Run) -> Iterator[None]:
+    """Make the run the active one, whichever experiment is set, and leave it as it had ended."""
+    info, client = run.info, mlflow.MlflowClient()
+    with compat.in_experiment(info.experiment_id):
+        mlflow.start_run(run_id=info.run_id)
+        try:
+            yield
+        finally:
+            mlflow.end_run(info.status)
+            if info.end_time is not None:
+                client.set_terminated(info.run_id, info.status, info.end_time)
 
 
 def ui_command() -> str:
