@@ -60,6 +60,15 @@ def tracking_to(uri, artifacts=None):
             mlflow.set_tracking_uri(before)
 
 
+def delete_for_good(client, run_id):
+    """Housekeeping on a local store: the run's traces go, then the run, then `mlflow gc` runs."""
+    experiment_id = client.get_run(run_id).info.experiment_id
+    client.delete_traces(experiment_id, max_timestamp_millis=2**53)
+    client.delete_run(run_id)
+    command = [sys.executable, "-m", "mlflow", "gc", "--backend-store-uri", client.tracking_uri]
+    assert run_id in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
 @contextmanager
 def running_server(folder, database, app="poisonguard", **settings):
     """`mlflow server` on 127.0.0.1, with its files in `folder` and `settings` as variables."""

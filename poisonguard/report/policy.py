@@ -38,6 +38,7 @@ class Tally:
     threshold: float | None
     schema_checked: bool
     n_trusted: int
+    dropped: int = 0  # Those of the flagged rows that a person's verdict left out.
 
     @classmethod
     def of(cls, report: "Report") -> "Tally":
@@ -56,6 +57,7 @@ class Tally:
             threshold=report.threshold,
             schema_checked=report.schema_checked,
             n_trusted=report.n_trusted,
+            dropped=sum(len(f.rows) for f in report.findings if f.kind == "verdict"),
         )
 
 
@@ -66,7 +68,8 @@ class Policy:
     Parameters
     ----------
     max_removed : float, optional
-        The share of rows that may go. By default, the guard's own setting.
+        The share of rows that may go. By default the guard's own setting, which does not count
+        the rows that a person dropped.
     max_shift : float, optional
         How far cleaning may move the predictions on average, in their own units.
     require_auto : bool
@@ -154,7 +157,7 @@ class Policy:
 
     def _removal(self, tally: Tally) -> tuple[bool, str]:
         limit = tally.max_removed if self.max_removed is None else self.max_removed
-        going = tally.flagged + tally.over_limit
+        going = tally.flagged + tally.over_limit - tally.dropped * (self.max_removed is None)
         return going > limit * tally.rows + 1e-9, (
             f"{going:,} of {count_rows(tally.rows)} had to go, more than max_removed allows "
             f"({100 * limit:.3g}%). Mend the data at its source, or raise max_removed."

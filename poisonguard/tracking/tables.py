@@ -16,7 +16,8 @@ from poisonguard.data.dataset import Dataset
 from poisonguard.data.hashing import HASH_BYTES
 from poisonguard.report import Report
 from poisonguard.report.policy import in_model
-from poisonguard.tracking.review.verdicts import keys_of
+from poisonguard.tracking.store.keys import Layout, keys_of
+from poisonguard.tracking.verdicts.rules import ids_of
 
 SHOWN_FINDINGS = 1000  # In the table that the UI shows; findings.parquet has them all.
 SHOWN_POSITIONS = 10
@@ -73,7 +74,8 @@ DATASET = pa.DataFrameSchema(
 
 
 def rows_table(report: Report, data: Dataset) -> pd.DataFrame:
-    return ROWS.validate(keys_of(data).assign(influence=report.influence.astype(float)))
+    keys = pd.DataFrame(keys_of(data, Layout.of(data)))
+    return ROWS.validate(keys.assign(influence=report.influence.astype(float)))
 
 
 def findings_table(report: Report, rows: pd.DataFrame, values: bool) -> pd.DataFrame:
@@ -112,12 +114,14 @@ def shown_table(report: Report, values: bool) -> pd.DataFrame:
 
 def write_datasets(folder: Path, data: Dataset, flagged: np.ndarray) -> dict[str, Any]:
     """Write the cleaned and the flagged rows, and return which of their columns is what."""
+    ids = ids_of(data)
     parts = {
         "features": None if data.is_sparse else data.features,
         "targets": data.targets,
         "weights": _column("sample_weight", data.sample_weight),
         "provenance": data.provenance,
         "row_ids": _column("row_id", None if data.row_ids is None else np.asarray(data.index)),
+        "index": ids.to_frame() if ids is not None and data.row_ids is None else None,
     }
     frames = {role: frame for role, frame in parts.items() if frame is not None}
     table = pd.concat(frames.values(), axis=1)

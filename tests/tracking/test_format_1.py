@@ -20,8 +20,10 @@ from poisonguard.data.dataset import Dataset
 from poisonguard.tracking.gate.decision import check_model
 from poisonguard.tracking.gate.fingerprint import fingerprint
 from poisonguard.tracking.review.approved import approved_rows
+from poisonguard.tracking.review.verdicts import verdict_log
 from poisonguard.tracking.store.audit_format import parse
-from poisonguard.tracking.store.client import UnreadableError
+from poisonguard.tracking.store.client import Store, UnreadableError
+from tests.mlflow_fixtures import delete_for_good
 from tests.tracking.cases import cleaning, positions, run
 
 STORED = Path(__file__).parent / "format_1"
@@ -66,6 +68,34 @@ def test_the_audit_its_verdicts_its_seal_and_the_policy_still_open(model_uri):
     assert len(reference) == 40 and not len(new)
 
 
+def test_its_verdicts_move_to_the_record_and_then_outlive_their_run_and_a_new_layout(
+    model_uri, store
+):
+    run_id = check_model(model_uri).audit.run_id
+    delete_for_good(store, run_id)
+    X, y = stored_rows()
+    model = make_pipeline(make_column_transformer(("passthrough", list(X)[:3])), Ridge())
+    with mlflow.start_run():
+        guard = cleaning(model, threshold=1.2).fit(X.iloc[:, ::-1].astype({X.columns[0]: "f4"}), y)
+    assert {v.rows[0]: v.keep for v in guard.report_.verdicts} == {3: True, 17: False, 29: True}
+
+
+def test_of_a_run_that_was_deleted_before_the_upgrade_only_the_drops_apply(model_uri, store):
+    store.delete_run(mlflow.last_active_run().info.run_id)
+    log = verdict_log(Store(), mlflow.last_active_run().info.experiment_id)
+    assert log.on(Dataset.of(*stored_rows()))[["row", "keep"]].to_numpy().tolist() == [[17, False]]
+
+
+def test_verdicts_that_were_damaged_before_the_upgrade_block_until_restored(model_uri):
+    audit = Path(mlflow.artifacts.download_artifacts(mlflow.last_active_run().info.artifact_uri))
+    verdict = next(audit.rglob("2c864b0580b3.json"))
+    content = verdict.read_bytes()
+    verdict.write_bytes(b"")
+    assert "Restore that run's artifacts" in check_model(model_uri).reasons[0]
+    verdict.write_bytes(content)
+    assert "Drop verdict" in check_model(model_uri).reasons[0]
+
+
 class Fitted(BaseEstimator):
     __module__ = "example"
 
@@ -79,4 +109,4 @@ def test_a_fingerprint_is_still_taken_the_same_way():
 
 def test_a_later_format_is_refused_rather_than_misread():
     with pytest.raises(UnreadableError, match="Upgrade poisonguard"):
-        parse('{"format": 2}', "audit.json")
+        parse('{"format": 3}', "audit.json")

@@ -48,7 +48,7 @@ def test_a_fit_logs_its_outcome_rows_and_lineage(store, real_page):
     whole = X.assign(price=y).rename_axis("row")
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "cleaned.parquet"), whole.drop(TYPOS))
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "flagged.parquet"), whole.loc[TYPOS])
-    assert json.loads((folder / "audit.json").read_text())["format"] == 1
+    assert json.loads((folder / "audit.json").read_text())["format"] == 2
     assert "Passed" in (folder / "report.html").read_text()
     shown = mlflow.load_table(f"poisonguard/{folder.name}/findings.json", run_ids=[run.info.run_id])
     assert shown["positions"].astype(int).tolist() == np.argsort(-guard.influence_)[:4].tolist()

@@ -14,7 +14,9 @@ from poisonguard.data.dataset import Dataset
 from poisonguard.findings import Finding
 from poisonguard.tracking.gate.decision import check_model
 from poisonguard.tracking.review.cards import MAX_CARDS, PREVIEW_CHARACTERS, cards_for
-from poisonguard.tracking.review.verdicts import keys_of
+from poisonguard.tracking.review.verdicts import verdict_log
+from poisonguard.tracking.store.client import Store
+from poisonguard.tracking.store.keys import Layout, keys_of
 from tests.mlflow_fixtures import tracking_to
 from tests.tracking.cases import (
     TYPOS,
@@ -120,7 +122,8 @@ def test_a_kept_row_that_returns_much_heavier_is_asked_about_again():
 
 def test_copies_are_counted_in_more_rows_than_one_arrow_chunk_holds():
     values = np.arange(600_000) % 250_000
-    keys = keys_of(Dataset.of(values[:, None], np.zeros(len(values))))
+    data = Dataset.of(values[:, None], np.zeros(len(values)))
+    keys = keys_of(data, Layout.of(data))
     assert (keys["copy"] == keys["row"] // 250_000).all() and keys["hash"].nunique() == 250_000
 
 
@@ -138,13 +141,7 @@ def test_the_newest_answer_stands_also_for_a_model_that_passed_on_an_older_one()
     assert check_model(first_uri).passed and check_model(second_uri).passed
 
 
-def test_verdicts_stay_in_their_experiment_and_go_with_their_run(store, tmp_path):
-    guard = holding()
-    review(logged(guard), "--keep", "1,2")
-    click(cards_of(guard)[3], keep=True)
-    assert refitted(holding(), *table()).held_.sum() == 1
-    store.delete_run(poisonguard.log_audit(guard).run_id)
-    assert refitted(holding(), *table()).held_.sum() == 4
+def test_verdicts_stay_in_their_experiment(store, tmp_path):
     review(logged(holding()), "--keep", "held")
     with tracking_to(store.tracking_uri, tmp_path.as_uri()):
         assert refitted(holding(), *table()).held_.sum() == 4
@@ -157,7 +154,8 @@ def test_row_ids_carry_verdicts_past_steps_that_change_the_values():
     review(logged(model, X, y, poisonguard__row_ids=ids), "--keep", "held")
     refitted(model, X[2:], y[2:], poisonguard__row_ids=ids[2:])
     assert not model[-1].held_.any()
-    assert refitted(model, X[2:], y[2:])[-1].held_.sum() == 4
+    with pytest.warns(UserWarning, match="could not be matched"):
+        assert refitted(model, X[2:], y[2:])[-1].held_.sum() == 4
 
 
 def test_keep_brings_flagged_rows_back_at_the_next_fit():
@@ -233,17 +231,6 @@ def test_a_store_without_the_queue_is_reviewed_by_command(tmp_path, monkeypatch)
         assert check_model(uri).passed and not refitted(holding(), *table()).held_.any()
 
 
-def test_a_damaged_verdict_blocks_the_gate_and_warns_the_next_fit():
-    guard = holding()
-    uri = logged(guard)
-    review(uri, "--drop", "held")
-    [verdict] = (folder_of(guard) / "verdicts").iterdir()
-    verdict.write_text(verdict.read_text().replace("false", "true"))
-    assert "cannot be read" in check_model(uri).reasons[0]
-    with pytest.warns(UserWarning, match="Earlier verdicts could not be read"):
-        assert refitted(holding(), *table()).held_.sum() == 4
-
-
 def test_a_bad_review_command_records_nothing():
     X, y = table()
     X.loc[7, "age"] = 50
@@ -263,5 +250,5 @@ def test_a_bad_review_command_records_nothing():
     ]:
         result = run("review", *arguments)
         assert (result.exit_code, message in result.output) == (2, True), result.output
-    assert not (folder_of(guard) / "verdicts").exists()
+    assert not verdict_log(Store(), empty.info.experiment_id).verdicts
     assert review(logged(cleaning(threshold=1e9))).endswith("200 rows.\nPassed.\n")

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import RestException
 
 from poisonguard.errors import GateError, InputError
-from poisonguard.report.policy import Policy
+from poisonguard.report.policy import Policy, Tally
 from poisonguard.tracking import compat
 from poisonguard.tracking.gate.attestation import covering_audit
-from poisonguard.tracking.review.verdicts import tally, verdict_log
+from poisonguard.tracking.review.verdicts import VerdictLog, tally, verdict_log
 from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import Store, UnreadableError, while_reachable
 from poisonguard.tracking.store.locations import Location, locate, version_at
@@ -32,6 +33,7 @@ class Decision:
     version: ModelVersion | None = None
     model: Location | None = None
     audit: Audit | None = None
+    tally: Tally | None = None
 
     @property
     def passed(self) -> bool:
@@ -115,21 +117,39 @@ def _create_version(decision: Decision, name: str | None, tags: dict[str, Any]) 
 
 
 def decide(store: Store, model_uri: str, policy: Policy, may_load: bool) -> Decision:
-    model = audit = None
+    model = audit = counts = None
     version = version_at(store, model_uri)  # Read once, since an alias can move meanwhile.
     try:
         model = locate(store, version or model_uri)
+        _check_active(store, model.run)
         audit = covering_audit(store, model, may_load)
+        _check_active(store, audit.run)
         audit.check_whole()
-        reasons = policy.objections(tally(audit, verdict_log(store, audit.run.info.experiment_id)))
+        counts = tally(audit, _verdicts(store, audit.run.info.experiment_id))
+        reasons = policy.objections(counts)
     except GateError as refusal:
         reasons = [str(refusal)]
     except UnreadableError as error:
-        reasons = [
-            f"An audit or verdict cannot be read. {error} Restore it, or else delete that run and "
-            "fit again."
-        ]
-    return Decision(model_uri, reasons, version, model, audit)
+        reasons = [f"Its audit cannot be read. {error} Restore the run's artifacts, or fit again."]
+    return Decision(model_uri, reasons, version, model, audit, counts)
+
+
+def _check_active(store: Store, run: Run) -> None:
+    if run.info.lifecycle_stage == "active":
+        return
+    experiment = store.client.get_experiment(run.info.experiment_id)
+    what, how = f"run, {run.info.run_id},", f"runs restore --run-id {run.info.run_id}"
+    if experiment.lifecycle_stage != "active":
+        what = f"experiment, {experiment.name!r},"
+        how = f"experiments restore --experiment-id {experiment.experiment_id}"
+    raise GateError(f"Its {what} was deleted. Bring it back with `mlflow {how}`, or fit again.")
+
+
+def _verdicts(store: Store, experiment_id: str) -> VerdictLog:
+    try:
+        return verdict_log(store, experiment_id)
+    except UnreadableError as error:
+        raise GateError(f"The verdicts cannot be read. {error}") from error
 
 
 def admit(decision: Decision, policy: Policy, override: str | None, user: str) -> dict[str, str]:

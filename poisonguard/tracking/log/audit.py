@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow
+import pandas as pd
 from mlflow.entities import Run, RunTag
 from mlflow.exceptions import MlflowException
 
@@ -26,6 +27,8 @@ from poisonguard.tracking.review.cards import Card, cards_for
 from poisonguard.tracking.review.queue import enqueue
 from poisonguard.tracking.store.audit_format import AUDIT_TAG, FORMAT, Audit, audit_ids, folder_of
 from poisonguard.tracking.store.client import Store, check_server, sha256, while_reachable
+from poisonguard.tracking.store.keys import Layout
+from poisonguard.tracking.verdicts.questions import keep_questions
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,8 @@ class _Staged:
     folder: Path
     report: Report
     summary: dict[str, Any]
+    rows: pd.DataFrame
+    findings: pd.DataFrame
     cards: list[Card]
 
 
@@ -52,12 +57,35 @@ def log_audit(model: Any, X: Any = None, y: Any = None, **fit_params: Any) -> Au
     if (audit := _logged(guard)) is not None:
         return audit
     data = _audited_rows(guard.report_, X, y, fit_params)
-    with run_for(guard) as run_id, TemporaryDirectory() as folder:
-        with autolog_paused():
-            staged = _stage(Path(folder), guard, data)
-        audit = while_reachable(lambda: _send(staged, run_id))
-    audit_link(guard).update({"run_id": run_id, "id": audit.id})
+    link = audit_link(guard)
+    model_facts = {key: link[key] for key in ("covers", "transformed")}  # type: ignore[literal-required]
+    with run_for(guard) as run_id:
+        audit = log_report(
+            guard.report_,
+            data,
+            run_id,
+            bool(guard.log_rows),
+            refit=bool(guard.refit),
+            **model_facts,
+        )
+    link.update({"run_id": run_id, "id": audit.id})
     return audit
+
+
+def log_report(
+    report: Report, data: Dataset, run_id: str, log_rows: bool = True, **facts: Any
+) -> Audit:
+    """Log a report on these rows as an audit. `facts` go into audit.json; it covers no model."""
+    # Each attempt has a folder of its own.
+    earlier = audit_ids(while_reachable(lambda: mlflow.get_run(run_id)))
+    id = f"{len(earlier) + 1}-{secrets.token_hex(4)}"
+    summary = _summary(report) | {"layout": asdict(Layout.of(data))} | facts
+    with TemporaryDirectory() as folder:
+        with autolog_paused():
+            page = report.to_html(rows=log_rows, logged_as=(run_id, id))
+            Path(folder, "report.html").write_text(page, "utf-8", "backslashreplace")
+            staged = _stage(Path(folder), report, data, log_rows, summary)
+        return while_reachable(lambda: _send(staged, run_id, id))
 
 
 @contextmanager
@@ -107,8 +135,9 @@ def _audited_rows(report: Report, X: Any, y: Any, fit_params: dict[str, Any]) ->
     return data
 
 
-def _stage(folder: Path, guard: Any, data: Dataset) -> _Staged:
-    report, values = guard.report_, bool(guard.log_rows)
+def _stage(
+    folder: Path, report: Report, data: Dataset, values: bool, summary: dict[str, Any]
+) -> _Staged:
     rows = tables.rows_table(report, data)
     findings = tables.findings_table(report, rows, values)
     rows.to_parquet(folder / "rows.parquet", use_dictionary=False)
@@ -120,16 +149,14 @@ def _stage(folder: Path, guard: Any, data: Dataset) -> _Staged:
     else:
         columns = None
         tables.write_split(folder, rows.set_index("row")[["hash"]], report.flagged)
-    (folder / "report.html").write_text(report.to_html(rows=values), "utf-8", "backslashreplace")
     files = {f.name: {"sha256": sha256(f), "bytes": f.stat().st_size} for f in folder.iterdir()}
-    summary = _summary(guard) | {"columns": columns, "files": dict(sorted(files.items()))}
+    summary = summary | {"columns": columns, "files": dict(sorted(files.items()))}
     (folder / "audit.json").write_text(json.dumps(summary, indent=1))
     cards = cards_for(report, data if values else None)
-    return _Staged(folder, report, summary, cards)
+    return _Staged(folder, report, summary, rows, findings, cards)
 
 
-def _summary(guard: Any) -> dict[str, Any]:
-    report: Report = guard.report_
+def _summary(report: Report) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "poisonguard": version("poisonguard"),
@@ -147,35 +174,35 @@ def _summary(guard: Any) -> dict[str, Any]:
         "engine": str(report.engine),
         "refits": int(report.refits),
         "threshold": report.threshold,
-        "refit": bool(guard.refit),
+        "refit": False,
         "max_removed": float(report.max_removed),
         "schema_checked": report.schema_checked,
         "trusted_rows": int(report.n_trusted),
         "approved_model": report.approved_model,
         "new_rows": None if report.new_rows is None else len(report.new_rows),
         "digest": report.digest,
-        "covers": audit_link(guard)["covers"],
-        "transformed": audit_link(guard)["transformed"],
+        "covers": [],
+        "transformed": False,
         "verdicts": [
             vars(verdict) | {"rows": verdict.rows.tolist()} for verdict in report.verdicts
         ],
     }
 
 
-def _send(staged: _Staged, run_id: str) -> Audit:
-    """Each attempt has a folder of its own, and counts only once its last call has set the tag."""
+def _send(staged: _Staged, run_id: str, id: str) -> Audit:
+    """The audit counts only once the last call has set its tag."""
     store = Store()
     client, run = store.client, store.client.get_run(run_id)
-    number = len(audit_ids(run)) + 1
-    id = f"{number}-{secrets.token_hex(4)}"
     client.log_artifacts(run_id, str(staged.folder), folder_of(id))
     try:
         _log_inputs(client, run, id, staged)
     except MlflowException:  # Another fit has just taken the same keys. Look again.
         _log_inputs(client, client.get_run(run_id), id, staged)
-    metrics = run_page.metrics(staged.summary, step=number - 1)
+    metrics = run_page.metrics(staged.summary, step=int(id.partition("-")[0]) - 1)
     client.log_batch(run_id, metrics=metrics, synchronous=True)
     queue_id = enqueue(store, run, id, staged.cards)
+    if queue_id is not None:
+        keep_questions(Audit(store, run, id).knowing(staged.summary, staged.rows, staged.findings))
     tags = run_page.tags(run, id, staged.report, queue_id)
     tags[AUDIT_TAG + id] = sha256(staged.folder / "audit.json")
     client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)

@@ -12,9 +12,9 @@ from poisonguard.data.containers import is_frame
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
 from poisonguard.tracking.gate.decision import check_model
-from poisonguard.tracking.review.verdicts import KNOWN_BY, keys_of, matched
 from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import while_reachable
+from poisonguard.tracking.store.keys import KNOWN_BY, keys_of, matched
 
 
 def approved_history(model_uri: str, data: Dataset, transformed: bool, given: History) -> History:
@@ -36,9 +36,9 @@ def approved_rows(model_uri: str, data: Dataset, transformed: bool) -> tuple[Dat
         raise InputError(f"approved_model must pass the gate. {decision}")
     audit = decision.audit
     columns = audit.summary["columns"]
-    trained, keys = while_reachable(lambda: _trained_keys(audit)), keys_of(data)
+    trained, keys = while_reachable(lambda: _trained_keys(audit)), keys_of(data, audit.layout)
     is_new = np.ones(len(data), dtype=bool)
-    both = matched(keys, trained)
+    both = matched(audit.rows[:0] if keys is None else keys, trained)
     is_new[both["row"]] = both["outgrown"]
 
     has_values = columns is not None and not (transformed or audit.summary["transformed"])

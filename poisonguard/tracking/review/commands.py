@@ -34,7 +34,7 @@ def find_audit(store: Store, target: str, audit_id: str | None = None) -> Audit:
 
 def standing(audit: Audit, answers: VerdictLog) -> pd.DataFrame:
     """Each row of each finding, with its `verdict` ("keep", "drop" or "") and `author`."""
-    answered = answers.on(audit.findings)
+    answered = answers.on(audit)
     authors = np.array([verdict.author for verdict in answers.verdicts], dtype=object)
     given = pd.DataFrame(
         {

@@ -15,11 +15,20 @@ from typing import Any
 import pandas as pd
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
+from scipy import sparse
 
+from poisonguard.data.dataset import Dataset
 from poisonguard.tracking.store.client import Store, UnreadableError, sha256
+from poisonguard.tracking.store.keys import Layout, keys_of
 
-FORMAT = 1  # Of audit.json and the files beside it, of verdict files and of attestations.
+# Of audit.json and the files beside it, of the verdict record and of attestations. Format 1 hashed
+# rows exactly, and kept verdicts in their runs.
+FORMAT = 2
 AUDIT_TAG = "poisonguard.audit."
+
+
+class LaterFormatError(UnreadableError):
+    """Something was stored by a later release."""
 
 
 def audit_ids(run: Run) -> list[str]:
@@ -39,8 +48,8 @@ def parse(text: str | bytes, what: str) -> dict[str, Any]:
         version = content["format"]
     except (ValueError, KeyError, TypeError) as error:
         raise UnreadableError(f"{what} is damaged.") from error
-    if version != FORMAT:
-        raise UnreadableError(f"{what} has format {version!r}. Upgrade poisonguard to read it.")
+    if version not in range(1, FORMAT + 1):
+        raise LaterFormatError(f"{what} has format {version!r}. Upgrade poisonguard to read it.")
     return content
 
 
@@ -68,8 +77,6 @@ class Audit:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The content of audit.json."""
-        if self.run.info.lifecycle_stage != "active":
-            raise UnreadableError(f"Run {self.run_id}, which holds the audit, was deleted.")
         return self.document("audit.json", self.run.data.tags.get(AUDIT_TAG + self.id, ""))
 
     @cached_property
@@ -81,6 +88,50 @@ class Audit:
     def rows(self) -> pd.DataFrame:
         """One line for each training row, with its hash."""
         return self._keyed("rows.parquet")
+
+    def knowing(self, summary: dict[str, Any], rows: Any, findings: Any) -> "Audit":
+        """The audit itself, told what its files hold by whoever has just written them."""
+        vars(self).update(summary=summary, rows=rows, findings=findings)
+        return self
+
+    @property
+    def layout(self) -> Layout:
+        """What the hashes in `rows` and `findings` cover."""
+        stored = self.summary.get("layout")
+        return Layout("exact") if stored is None else Layout.read(stored)
+
+    def keys(self, layout: Layout) -> pd.DataFrame | None:
+        """The rows' keys in any layout, or None if that needs values that the audit lacks."""
+        if layout.id == self.layout.id:
+            return self.rows
+        return None if (data := self.dataset()) is None else keys_of(data, layout)
+
+    def dataset(self) -> Dataset | None:
+        """All the audited rows in their order, as a frame or CSR matrix, if values were logged."""
+        return self._dataset
+
+    @cached_property
+    def _dataset(self) -> Dataset | None:
+        if (columns := self.summary["columns"]) is None:
+            return None
+        table = pd.concat([self.table(f"{part}.parquet") for part in ("cleaned", "flagged")])
+        order = table.index.argsort()
+        table = table.take(order).reset_index(drop=True)
+        if "features" in columns:
+            X = table[columns["features"]]
+            X = X.set_axis(pd.Index(table[columns["index"][0]])) if "index" in columns else X
+        else:
+            X = sparse.vstack([self._matrix(part) for part in ("cleaned", "flagged")], "csr")[order]
+        y, weights, ids = (
+            table[columns[role]].squeeze(axis=1) if role in columns else None
+            for role in ("targets", "weights", "row_ids")
+        )
+        provenance = table[columns["provenance"]] if "provenance" in columns else None
+        return Dataset.of(X, y, sample_weight=weights, provenance=provenance, row_ids=ids)
+
+    def _matrix(self, part: str) -> Any:
+        with self.file(f"{part}.npz") as path:
+            return sparse.load_npz(path)
 
     def _keyed(self, name: str) -> pd.DataFrame:
         """A table that does not give its rows' weights stands for rows of ordinary weight."""

@@ -1,0 +1,1 @@
+"""People's answers on rows: the experiment's record of them, and which rows they cover."""
