@@ -51,14 +51,18 @@ class Store:
             in_place = urlsplit(uri).scheme in ("", "file")
             with _as_store_error():
                 path = mlflow.artifacts.download_artifacts(
-                    uri, dst_path=None if in_place else folder
+                    uri,
+                    dst_path=None if in_place else folder,
+                    tracking_uri=self.client.tracking_uri,
                 )
             yield Path(path)
 
     def sizes(self, uri: str) -> dict[str, int | None]:
         """The size in bytes of each entry in the folder at this URI."""
         with _as_store_error():
-            entries = mlflow.artifacts.list_artifacts(self._direct(uri))
+            entries = mlflow.artifacts.list_artifacts(
+                self._direct(uri), tracking_uri=self.client.tracking_uri
+            )
         return {entry.path.rpartition("/")[2]: entry.file_size for entry in entries}
 
     def upload(self, file: Path, uri: str) -> None:

@@ -1,9 +1,12 @@
 """Registries that are not part of the tracking store: another server, or Unity Catalog."""
 
+import os
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 import mlflow
+
+from poisonguard.tracking.store.client import PROXIED_SCHEMES, Store
 
 UNITY_CATALOG = ("databricks-uc", "uc")
 
@@ -13,12 +16,13 @@ def is_unity_catalog() -> bool:
     return mlflow.get_registry_uri().partition(":")[0] in UNITY_CATALOG
 
 
-def is_apart() -> bool:
-    """Whether the registry is a server other than the tracking one, which knows no logged model."""
-    registry, tracking = (
-        u.rstrip("/") for u in (mlflow.get_registry_uri(), mlflow.get_tracking_uri())
-    )
-    return urlsplit(registry).scheme in ("http", "https") and registry != tracking
+def version_source(model_uri: str, files: str) -> str:
+    """What to register. Another server knows no logged model, but takes files in a bucket."""
+    registry = mlflow.get_registry_uri().rstrip("/")
+    is_server = urlsplit(registry).scheme in ("http", "https")
+    is_apart = is_server and registry != mlflow.get_tracking_uri().rstrip("/")
+    in_bucket = urlsplit(files).scheme not in ("", "file", *PROXIED_SCHEMES)
+    return files if is_apart and in_bucket else model_uri
 
 
 def version_tags(tags: Mapping[str, str]) -> dict[str, str]:
@@ -28,3 +32,10 @@ def version_tags(tags: Mapping[str, str]) -> dict[str, str]:
         key.replace(".", dot) if key.startswith("poisonguard.") else key: value
         for key, value in tags.items()
     }
+
+
+def server_store(served_from: str) -> Store:
+    """Inside a server: its own stores, unless POISONGUARD_TRACKING_URI says where runs are."""
+    if not (elsewhere := os.environ.get("POISONGUARD_TRACKING_URI")):
+        return Store(served_from=served_from)
+    return Store(mlflow.MlflowClient(elsewhere, mlflow.get_registry_uri()))
