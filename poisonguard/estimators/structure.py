@@ -25,7 +25,7 @@ def wrapper_kind(model: Any) -> Wrapper | None:
         return "target"
     if getattr(model, "estimator", None) is None or hasattr(model, "n_estimators"):
         return None  # An ensemble's members may each see only a few of the rows.
-    is_search = hasattr(model, "best_estimator_") or {"cv", "refit"} <= vars(model).keys()
+    is_search = hasattr(model, "best_estimator_") or {"refit", "error_score"} <= vars(model).keys()
     return "search" if is_search else "meta"
 
 

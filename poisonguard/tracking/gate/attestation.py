@@ -44,6 +44,12 @@ class Cover:
         """What the model's version must say of it."""
         return VERSION_TAGS.get(self.basis, {})
 
+    @property
+    def caveat(self) -> str:
+        """The same in words, to follow another sentence."""
+        said = self.tags.items()
+        return "".join(f" Its {key.rpartition('.')[2]} is {what}." for key, what in said)
+
 
 def covering_audit(store: Store, model: Location, may_load: bool) -> Audit:
     """The audit of this very model, whether it passes or not. Raises GateError if none is."""

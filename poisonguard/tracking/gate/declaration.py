@@ -9,11 +9,14 @@ from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
 from poisonguard.findings import count_rows
 from poisonguard.tracking.gate.attestation import attest_files, recorded
-from poisonguard.tracking.guarded import audit_link, fitted_guard_in
+from poisonguard.tracking.guarded import fitted_guard_in
 from poisonguard.tracking.log.audit import log_audit
 from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import while_reachable
+from poisonguard.tracking.store.keys import Layout, keys_of
 from poisonguard.tracking.store.locations import locate
+
+AS_AUDITED = "Pass the rows as they reached the guard, with its row_ids if it had any."
 
 
 def attest(model_uri: str, guard: Any, X: Any, y: Any, *, row_ids: Any = None) -> Audit:
@@ -32,7 +35,7 @@ def attest(model_uri: str, guard: Any, X: Any, y: Any, *, row_ids: Any = None) -
         Fitted around a stand-in model. Its audit is logged if it has not been.
     X, y : array-like or frame
         The rows that the model was trained on, as the guard saw them: before any scaling or
-        conversion. They may be some of the cleaned rows, in any order.
+        encoding. They may be some of the cleaned rows, in any order.
     row_ids : array-like, default=None
         Those rows' ids, if the guard was fitted with `row_ids`.
 
@@ -67,10 +70,10 @@ def attest(model_uri: str, guard: Any, X: Any, y: Any, *, row_ids: Any = None) -
     guard = fitted_guard_in(guard)
     if guard.report_.trained_on_flagged:
         raise InputError("An audit with refit=False and flagged rows never passes. Fit with refit.")
-    hashes, audit = Dataset.of(X, y, row_ids=row_ids).hashes, log_audit(guard)
+    data, audit = Dataset.of(X, y, row_ids=row_ids), log_audit(guard)
 
     def declare() -> Audit:
-        _check_rows(hashes, audit.rows["hash"].to_numpy(hashes.dtype), guard)
+        _check_rows(*_keys(data, audit), guard.report_.flagged)
         model = locate(audit.store, model_uri)
         if (tie := recorded(model)) is not None and tie["basis"] != "declared":
             raise InputError(f"{model_uri} is already tied to its own audit, {tie['audit']}.")
@@ -80,23 +83,29 @@ def attest(model_uri: str, guard: Any, X: Any, y: Any, *, row_ids: Any = None) -
     return while_reachable(declare)
 
 
-def _check_rows(given: np.ndarray, audited: np.ndarray, guard: Any) -> None:
+def _keys(data: Dataset, audit: Audit) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The keys of the given rows and of the audited ones. No given column may be unaudited."""
+    own = Layout.of(data)
+    if (audited := audit.keys(own)) is not None and (given := keys_of(data, own)) is not None:
+        return given, audited
+    is_wider = len(own.columns) > len(audit.layout.columns)
+    if is_wider or (given := keys_of(data, audit.layout)) is None:
+        raise InputError(f"The audit never saw rows with these columns. {AS_AUDITED}")
+    return given, audit.rows
+
+
+def _check_rows(given: pd.DataFrame, audited: pd.DataFrame, flagged: np.ndarray) -> None:
     """Each row must be a cleaned one, and may come no more often than it did there."""
-    codes, distinct = pd.factorize(np.r_[given, audited].astype(object))
-    ours, theirs = np.split(codes, [len(given)])
-    flagged = guard.report_.flagged
-    cleaned = np.bincount(theirs[~flagged], minlength=len(distinct))
-    surplus = pd.Series(ours).groupby(ours).cumcount().to_numpy() >= cleaned[ours]
-    is_flagged = surplus & np.isin(ours, theirs[flagged])
+    copies = audited["hash"][~flagged].value_counts().reindex(given["hash"], fill_value=0)
+    surplus = given["copy"].to_numpy() >= copies.to_numpy()
+    is_flagged = surplus & given["hash"].isin(audited["hash"][flagged]).to_numpy()
     if is_flagged.any():
         raise InputError(
-            f"These rows include {count_rows(is_flagged.sum())} that the audit flagged, first at "
-            f"position {is_flagged.argmax()}. Train on the rows where guard.flagged_ is false."
+            f"These rows include {count_rows(int(is_flagged.sum()))} that the audit flagged, first "
+            f"at position {is_flagged.argmax()}. Train on the rows where guard.flagged_ is false."
         )
     if surplus.any():
-        given_as = "its Pipeline's earlier steps left them" * audit_link(guard)["transformed"]
         raise InputError(
-            f"These rows include {count_rows(surplus.sum())} that the audit never saw, first at "
-            f"position {surplus.argmax()}. A further copy counts as a new row. Pass the rows as "
-            f"{given_as or 'the guard was given them'}, with the same columns, types and row_ids."
+            f"These rows include {count_rows(int(surplus.sum()))} that the audit never saw, first "
+            f"at position {surplus.argmax()}. A further copy counts as a new row. {AS_AUDITED}"
         )

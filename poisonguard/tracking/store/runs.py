@@ -55,13 +55,13 @@ def new_run() -> Iterator[None]:
 
 
 @contextmanager
-def resumed(run: Run) -> Iterator[None]:
+def resumed(run: Run) -> Iterator[Run]:
     """Make the run the active one, whichever experiment is set, and leave it as it had ended."""
     info, client = run.info, mlflow.MlflowClient()
     with compat.in_experiment(info.experiment_id):
         mlflow.start_run(run_id=info.run_id)
         try:
-            yield
+            yield run
         finally:
             mlflow.end_run(info.status)
             if info.end_time is not None:
