@@ -39,7 +39,7 @@ class Condition:
         >>> str(Condition(Feature("complaint", "category", "back pain"), low=0))
         'complaint = back pain'
         """
-        name = plain(self.feature.column)
+        name = plain(self.feature.column, 120)
         if self.feature.other is not None and self.low < 0:
             return f"{name} = {plain(self.feature.other)}"
         if self.feature.is_flag:

@@ -21,6 +21,23 @@ SAMPLE = 5000  # Rows on which a condition is chosen; it is then counted on all 
 
 def describe(data: Dataset, rows: np.ndarray) -> str:
     """The rows at these positions as a rule, with how well it picks them out."""
+    path, inside, others = _search(data, rows)
+    if not path:
+        return NO_DESCRIPTION
+    matched = f"{inside:,} of these {count_rows(len(rows))}"
+    if inside == len(rows):
+        matched = {1: "this row", 2: "both rows"}.get(len(rows), f"all {count_rows(len(rows))}")
+    rest_text = {0: "no others", 1: "1 other"}.get(others, f"{others:,} others")
+    return f"{sentence(path)} (true of {matched} and {rest_text})"
+
+
+def rule_for(data: Dataset, rows: np.ndarray) -> list[Condition]:
+    """The conditions that pick out the rows at these positions; none if no simple rule does."""
+    return _search(data, rows)[0]
+
+
+def _search(data: Dataset, rows: np.ndarray) -> tuple[list[Condition], int, int]:
+    """The conditions, and how many of these rows and of the others meet them all."""
     labels = data.targets if data.y.dtype.kind == "f" else data.targets.astype(str)
     table, rng = FeatureTable.of(data.features, labels, data.provenance), np.random.default_rng(0)
     inside, others = rows, np.delete(np.arange(len(data)), rows)
@@ -45,13 +62,7 @@ def describe(data: Dataset, rows: np.ndarray) -> str:
             break
         path.append(best)
         inside, others = inside[meeting(table, best, inside)], matching
-    if not path or len(others) > len(inside):
-        return NO_DESCRIPTION
-    matched = f"{len(inside):,} of these {count_rows(len(rows))}"
-    if len(inside) == len(rows):
-        matched = {1: "this row", 2: "both rows"}.get(len(rows), f"all {count_rows(len(rows))}")
-    rest_text = {0: "no others", 1: "1 other"}.get(len(others), f"{len(others):,} others")
-    return f"{sentence(path)} (true of {matched} and {rest_text})"
+    return path if len(others) <= len(inside) else [], len(inside), len(others)
 
 
 def _narrowest(

@@ -71,11 +71,17 @@ def strongest(local: np.ndarray, top: int) -> np.ndarray:
     return rows[np.argsort(-local[rows], kind="stable")[:top]]
 
 
-def cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
-    """The answers, provenance and features of these rows, indexed by position."""
+def cells(data: Dataset, rows: np.ndarray, entries: int | None = ENTRIES) -> pd.DataFrame:
+    """The answers, provenance and features of these rows, indexed by position.
+
+    Originals take the place of the features. A sparse row is one text, of its largest `entries`.
+    """
     part = data.take(rows) if len(rows) else data.take(np.zeros(1, int))
-    if data.is_sparse:
-        features = pd.DataFrame({"largest entries": [_entries(row) for row in part.features]})
+    if part.originals is not None:
+        features = pd.DataFrame({"original": part.originals})
+    elif data.is_sparse:
+        name = "entries" if entries is None else "largest entries"
+        features = pd.DataFrame({name: [_entries(row, entries) for row in part.features]})
     else:
         features = to_pandas(part.X)
     frame = pd.concat([part.targets, part.provenance, features], axis=1)
@@ -83,9 +89,10 @@ def cells(data: Dataset, rows: np.ndarray) -> pd.DataFrame:
     return frame[: len(rows)].set_axis(pd.Index(rows, name="row"))
 
 
-def _entries(row: Any) -> str:
-    largest = np.argsort(-np.abs(row.data), kind="stable")[:ENTRIES]
-    return ", ".join(f"x{row.indices[at]}: {row.data[at]:.3g}" for at in largest)
+def _entries(row: Any, most: int | None) -> str:
+    largest = np.argsort(-np.abs(row.data), kind="stable")[:most]
+    digits = "" if most is None else ".3g"
+    return ", ".join(f"x{row.indices[at]}: {row.data[at]:{digits}}" for at in largest)
 
 
 def _one_row(x: Any, data: Dataset) -> Any:

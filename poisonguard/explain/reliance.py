@@ -22,6 +22,7 @@ FALSE_ALARMS = 0.01  # The chance of reporting a gap for a sample like the train
 SMALLEST_GAP = 0.1  # In share of rows; a smaller one is not worth collecting data for.
 MOST_GAPS = 5
 SHARES = ["share_of_training", "share_of_sample", "share_of_carriers", "share_of_influence"]
+USUAL = "usual_share"  # Of the influence on the training rows themselves.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Reliance:
     `carriers` are the fewest training rows that hold half of the influence on the sample, indexed
     by position, most influential first. `gaps` are the kinds of row that the sample has and the
     training rows lack, each with its share of both, of the carriers and of that influence.
+    Both give their `usual_share`, of the influence on the training rows themselves.
     """
 
     carriers: pd.DataFrame
@@ -57,7 +59,8 @@ class Reliance:
         return (
             f"Collect more rows where {gap.rule}. They are {percent(gap.share_of_sample)} of the "
             f"sample but {percent(gap.share_of_training)} of the training rows, and hold "
-            f"{percent(gap.share_of_influence)} of the influence on it."
+            f"{percent(gap.share_of_influence)} of the influence on it, where "
+            f"{percent(gap.usual_share)} is usual."
         )
 
     def __repr__(self) -> str:
@@ -72,6 +75,8 @@ def reliance(influence: RowInfluence, X_new: Any) -> Reliance:
     scores, usual = influence.scores(X_new), influence.scores()
     rows, shares = _carriers(scores), scores / (scores.sum() or 1.0)
     columns = {"influence": scores[rows], "share": shares[rows], "usual_influence": usual[rows]}
+    usual_shares = usual / (usual.sum() or 1.0)
+    columns[USUAL] = usual_shares[rows]
     carriers = with_index(pd.DataFrame(columns, pd.Index(rows, name="row")), data)
 
     training, sample = FeatureTable.of(data.features), FeatureTable.of(_like(data.features, X_new))
@@ -80,10 +85,10 @@ def reliance(influence: RowInfluence, X_new: Any) -> Reliance:
         here, there = (meeting(t, condition, np.arange(len(t))) for t in (training, sample))
         parts = here.mean(), there.mean(), here[rows].sum() / max(len(rows), 1), shares[here].sum()
         # A gap matters as far as the predictions lean on the few rows inside it.
-        lean = parts[3] - usual[here].sum() / (usual.sum() or 1.0)
-        gaps.append((parts[1] - parts[0] + lean, str(condition), *parts))
+        usually = usual_shares[here].sum()
+        gaps.append((parts[1] - parts[0] + parts[3] - usually, str(condition), *parts, usually))
     worst = [gap[1:] for gap in sorted(gaps, reverse=True)[:MOST_GAPS]]
-    table = pd.DataFrame(worst, columns=["rule", *SHARES])
+    table = pd.DataFrame(worst, columns=["rule", *SHARES, USUAL])
     return Reliance(carriers, table, len(data), len(_carriers(usual)))
 
 

@@ -1,5 +1,6 @@
 """The report's plots. Each draws on `ax`, or on a new figure, and returns the axes."""
 
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 KEPT, HELD, FLAGGED, ACCENT, GREY = "#8fb4d0", "#e69f00", "#c43d00", "#0072b2", "#5b6570"
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # For words from the data.
+TITLE = {"loc": "left", "fontsize": "medium", **AS_TEXT}
+LEGEND: dict[str, Any] = {"frameon": False, "columnspacing": 1, "handlelength": 1, "borderpad": 0}
 DECADES = 5  # Of influence below the largest; smaller scores share the first bar.
 MOST_BARS = 15
 MOST_POINTS = 1500
@@ -62,7 +65,7 @@ def before_after(change: Cleaning, ax: Axes | None = None) -> Axes:
     ax.plot(change.before[shown], change.after[shown], ".", color=ACCENT, alpha=0.35, markersize=4)
     middle = float(np.median(change.before))
     ax.axline((middle, middle), slope=1, color=GREY, linewidth=1, label="unchanged")
-    ax.set_title(f"The {change.subject}, for kept rows", loc="left", fontsize="medium", **AS_TEXT)
+    ax.set_title(fill(f"The {change.subject}, for kept rows", 55), **TITLE)
     ax.set(xlabel="Before cleaning", ylabel="After cleaning")
     ax.legend(frameon=False, loc="upper left")
     return ax
@@ -74,10 +77,10 @@ def sources(groups: pd.DataFrame, ax: Axes | None = None) -> Axes:
     shown = groups.sort_values(["unusual", "excess"], ascending=False).head(MOST_BARS)
     places = -np.arange(len(shown))
     ax.barh(places, shown["excess"], color=np.where(shown["unusual"], FLAGGED, KEPT))
-    names = [f"{plain(name, 28)} ({rows:,})" for name, rows in shown["rows"].items()]
+    names = [f"{plain(name, 21)} ({rows:,})" for name, rows in shown["rows"].items()]
     ax.set_yticks(places, names, **AS_TEXT)
-    ax.axvline(1, color=GREY, linewidth=1, label="a random group of the same size")
-    ax.set(xlabel="Pull on the predictions, as a multiple of a random group's")
+    ax.axvline(1, color=GREY, linewidth=1, label="random")
+    ax.set(xlabel="Pull, against a random group of its size")
     ax.set_ylabel(f"{plain(groups.index.name or 'group', 28)} (rows)", **AS_TEXT)
     _legend(ax, [Patch(color=FLAGGED, label="unusual")] if shown["unusual"].any() else [])
     return ax
@@ -178,4 +181,4 @@ def _legend(ax: Axes, extra: list[Patch] | None = None) -> None:
     """Above the plot, where it hides nothing."""
     handles = ax.get_legend_handles_labels()[0] + (extra or [])
     if handles:
-        ax.legend(handles=handles, frameon=False, ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
+        ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, **LEGEND)

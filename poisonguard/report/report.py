@@ -24,6 +24,7 @@ class Evidence:
     first_model: Any
     final_model: Any
     X_deploy: Any = None
+    removals: dict[Finding, str] = field(default_factory=dict)  # Kept by `with_and_without`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,7 @@ class Report:
     approved_model: str | None = None
     new_rows: np.ndarray | None = None  # Positions of rows not in the approved model's data.
     evidence: Evidence | None = field(default=None, repr=False)
+    batch: bool = False  # Of `check_batch`: new rows alone, on which no model was trained.
     log_rows: bool = True  # Whether its text, its page and its pickle may hold values of rows.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,10 +92,33 @@ class Report:
         )
 
     def to_html(self, rows: bool | None = None, logged_as: tuple[str, str] | None = None) -> str:
-        """The report as one self-contained page. With `rows=False` it holds no cell's value."""
+        """The report as one self-contained page.
+
+        Parameters
+        ----------
+        rows : bool, optional
+            Whether the page may hold values, labels and sources. By default, the guard's
+            `log_rows`.
+        logged_as : (str, str), optional
+            The ids of the run and the audit, for the review commands that the page writes.
+
+        Returns
+        -------
+        str
+            HTML that fetches nothing.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Ridge
+        >>> from poisonguard import PoisonGuard
+        >>> report = PoisonGuard(Ridge()).fit(*load_diabetes(return_X_y=True)).report_
+        >>> "nothing flagged in 442 rows" in report.to_html(rows=False)
+        True
+        """
         from poisonguard.report.html.page import render
 
-        return render(self, self.log_rows if rows is None else rows)
+        return render(self, self.log_rows if rows is None else rows, logged_as)
 
     def _repr_html_(self) -> str:
         from poisonguard.report.html.page import notebook

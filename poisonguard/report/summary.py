@@ -9,12 +9,36 @@ if TYPE_CHECKING:
     from poisonguard.report.report import Report
 
 FINDINGS_SHOWN = 5
+TITLES = {
+    "far": "Far from the rest of the data",
+    "outlier": "An outlier",
+    "cluster": "A tight cluster that the rest contradicts",
+    "trigger": "A pattern that forces one answer",
+    "region": "A region of wrong answers",
+    "scattered": "Scattered wrong answers",
+    "reversal": "Wrong answers where the right one is obvious",
+    "source": "A source or period that is off",
+    "schema": "Failed the schema",
+    "verdict": "Dropped by an earlier verdict",
+    "influence": "High influence",
+    "unsearched": "Too few rows to search",
+    "new": "New rows that the approved ones contradict",
+    "change": "A change in the answers of the whole batch",
+    "unfamiliar": "A new kind of row whose answers do not fit",
+    "carried": "Flagged for the approved model",
+    "traced": "The cause of wrong predictions",
+}
 
 
 def headline(report: "Report") -> str:
     """The outcome in one sentence. It holds nothing from the data but counts."""
     flagged, held = int(report.flagged.sum()), int(report.held.sum())
     total = count_rows(report.n_rows)
+    if report.batch:
+        total = total.replace(" ", " new ")
+        if report.passed:
+            return f"Accepted: nothing suspicious in {total}."
+        return f"Rejected: {flagged:,} of {total} flagged, {held:,} held."
     done = "flagged but still in the model" if report.trained_on_flagged else "flagged and removed"
     if flagged:
         found = f"{flagged:,} of {total} ({percent(flagged / report.n_rows)}) {done}"
@@ -28,6 +52,10 @@ def headline(report: "Report") -> str:
 
 def next_step(report: "Report") -> str:
     """What the reader should do now. It holds nothing from the data but counts."""
+    if report.batch and report.passed:
+        return "The rows can be added to the training data."
+    if report.batch:
+        return "Keep these rows out of the training data, and find out where they came from."
     if not report.passed:
         return " ".join(report.reasons)
     if report.flagged.any():
@@ -57,6 +85,11 @@ def worst(report: "Report", most: int) -> list[Finding]:
     return sorted(report.findings, key=lambda finding: finding.outcome != "held")[:most]
 
 
+def title(finding: Finding) -> str:
+    """The kind of finding, in words."""
+    return TITLES.get(finding.kind, finding.kind.capitalize())
+
+
 def subject(finding: Finding) -> str:
     """The position of a finding's one row, or the size of its set."""
     return f"row {finding.rows[0]}" if len(finding.rows) == 1 else count_rows(len(finding.rows))
@@ -64,4 +97,4 @@ def subject(finding: Finding) -> str:
 
 def _line(finding: Finding) -> str:
     shift = "" if finding.shift is None else f", shift {number(finding.shift)}"
-    return f"  - {finding.outcome.capitalize()} {subject(finding)}{shift}. {plain(finding, 400)}"
+    return f"  - {finding.outcome.capitalize()} {subject(finding)}{shift}. {plain(finding, 1000)}"

@@ -1,5 +1,6 @@
 """Numbers and untrusted values as short text."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,55 @@ MISSING = "(missing)"
 
 
 def plain(value: Any, width: int = 60) -> str:
-    r"""A cell's value on one short line, with control characters spelled out.
+    r"""A cell's value on one short line. A long text loses its middle, since ends tell names apart.
 
-    >>> plain(0.123456789), plain(None), plain("red\x1b[31m\nalert"), plain("a" * 9, width=5)
-    ('0.123457', '(missing)', 'red\\x1b[31m alert', 'aaaa…')
+    >>> plain(1 / 3), plain(1116608.95), plain(None), plain("red\x1b[31m\nalert")
+    ('0.333333', '1116608.95', '(missing)', 'red\\x1b[31m alert')
+    >>> plain("turnover_in_2024", width=9)
+    'turn…2024'
     """
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return MISSING
     if isinstance(value, float | np.floating):
         value = float(value)
-        return f"{value:.{15 if abs(value) >= 1e5 and value % 1 == 0 else 6}g}"
+        return f"{round(value, 2):.15g}" if abs(value) >= 1e4 else f"{value:.6g}"
     if isinstance(value, tuple):
         value = ", ".join(plain(part, width) for part in value)
     text = str(value).removesuffix(" 00:00:00") if isinstance(value, pd.Timestamp) else str(value)
-    text = " ".join(text[: 4 * width].split())
-    text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-    return text if len(text) <= width else text[: width - 1] + "…"
+    text = text if len(text) <= 8 * width else f"{text[: 4 * width]}…{text[-4 * width :]}"
+    text = visible(" ".join(text.split()))
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
+
+
+def visible(text: str) -> str:
+    r"""The text with its control and invisible characters spelled out, but for line breaks.
+
+    >>> print(visible("pay\u200bpal"))
+    pay\u200bpal
+    """
+    return text if text.isprintable() else re.sub(r"[^\n -~]", _spelled_out, text)
+
+
+def _spelled_out(found: re.Match[str]) -> str:
+    return found[0] if found[0].isprintable() else found[0].encode("unicode_escape").decode()
+
+
+def exact(column: pd.Series) -> list[str]:
+    """Each cell whole: a text uncut, and a number with as many digits as it takes to tell it.
+
+    >>> exact(pd.Series([0.1, 3, None], dtype="float32")), exact(pd.Series([1 / 3]))
+    (['0.1', '3', '(missing)'], ['0.3333333333333333'])
+    """
+    if column.dtype.kind == "f" and isinstance(column.dtype, np.dtype):
+        cells = column.tolist() if column.dtype == float else column.to_numpy()
+        texts = [str(cell).removesuffix(".0") for cell in cells]
+    elif column.dtype.kind == "M":
+        texts = [str(cell).removesuffix(" 00:00:00") for cell in column]
+    else:
+        texts = [visible(str(cell)) for cell in column.array]
+    for place in np.flatnonzero(column.isna()):
+        texts[place] = MISSING
+    return texts
 
 
 def number(value: float) -> str:

@@ -1,16 +1,21 @@
 import base64
+import json
 import pickle
 import re
 import shutil
 from dataclasses import replace
 from html import unescape
+from io import BytesIO
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from matplotlib.figure import Figure
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
@@ -20,6 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from poisonguard import PoisonGuard
 from poisonguard.findings import Finding
 from poisonguard.report import plots, summary
+from poisonguard.utils.formatting import percent
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
 MATH = r"$\nope{$"
@@ -35,11 +41,21 @@ def fit(estimator, X, y, threshold=None, **extras):
 
 
 def pictures(page):
-    return [base64.b64decode(each).decode() for each in re.findall(r'base64,([^"]+)', page)]
+    return [base64.b64decode(each).decode() for each in re.findall(r'xml;base64,([^"]+)', page)]
 
 
 def readable(page):
     return unescape(" ".join([re.sub(r'base64,[^"]+', "", page), *pictures(page)]))
+
+
+def listed(page):
+    """The records that the page's script is given, by position."""
+    given = json.loads(re.search('<script id="records"[^>]*>(.*?)</script>', page, re.S)[1])
+    return pd.DataFrame(given["rows"], columns=["image", *given["names"]]).set_index("row")
+
+
+def found(guard, *findings):
+    return replace(guard.report_, findings=findings)
 
 
 @pytest.fixture(scope="module")
@@ -82,12 +98,13 @@ def test_the_page_opens_with_the_outcome_and_has_every_section(report, page):
     assert report.reasons[0] in readable(page)
     assert re.findall("<h2>(.*)</h2>", page) == [
         "Findings",
+        "Records",
         "What cleaning changed",
         "Influence of each row",
         "Sources and time",
         "Where the model will be used",
         "Which rows have influence",
-        "Suspects",
+        "A second look",
         "About this audit",
     ]
     assert f"secret{MATH} is unusual" in readable(page)
@@ -127,16 +144,101 @@ def test_a_failing_section_is_named_and_the_rest_stands(report):
     assert "secret" not in readable(page)
 
 
-def test_the_page_stays_small_at_a_million_rows(report):
+def test_records_past_the_limit_are_left_to_a_download(report):
     scores = np.random.default_rng(0).lognormal(-12, 2, 1_000_000)
     rows = np.arange(100_000)
     singles = [Finding(row, "influence", "flagged", "High.", 1.0) for row in rows[:, None]]
     sets = [
         Finding(part, "cluster", "held", "Odd.", 1.0) for part in (rows + 100_000).reshape(-1, 50)
     ]
-    page = replace(report, influence=scores, findings=(*singles, *sets), evidence=None).to_html()
-    assert len(page) < 300_000
-    assert "more findings" in page
+    large = replace(report, influence=scores, findings=(*singles, *sets), evidence=None)
+    page = unescape(unescape(large._repr_html_()))
+    records = listed(page)
+    assert len(page) < 1_200_000
+    assert f"the first {len(records):,} of 200,000 rows. For the rest, download" in page
+    assert records.index.tolist() == list(range(100_000, 100_000 + len(records)))  # Held first.
+
+
+def test_every_record_is_whole_and_exact():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(1200, 57))).add_prefix("c").assign(c0=1116608.95)
+    X["c1"], X["note"] = X["c1"].astype("float32"), "word " * 400 + "the\u200bend"
+    model = make_pipeline(make_column_transformer(("passthrough", [2, 3])), Ridge())
+    guard = PoisonGuard(model, threshold=np.inf).fit(X, X["c2"], sample_weight=np.full(1200, 2.5))
+    rows = np.arange(549)
+    records = listed(found(guard, Finding(rows, "region", "held", "Odd.")).to_html())
+    assert records.index.tolist() == rows.tolist()
+    numbers = X.columns[2:-1]
+    assert (records[numbers].astype(float).to_numpy() == X[numbers][:549].to_numpy()).all()
+    assert records["c1"].tolist() == list(map(str, X["c1"].to_numpy()[:549]))
+    last = records.loc[548, ["c0", "note", "weight"]].tolist()
+    assert last == ["1116608.95", "word " * 400 + "the\\u200bend", "2.5"]
+
+
+def test_a_clean_table_gets_a_calm_page():
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    page = PoisonGuard(Ridge()).fit(X[:, :3], X[:, 0] + X[:, 3]).report_.to_html()
+    words = re.sub("<(style|script)>.*?</\\1>", "", readable(page), flags=re.S)
+    assert "nothing flagged in 300 rows" in words and "No action is needed" in words
+    assert not re.search("(?i)suspect|planted|poisoned|suspicious|<h2>(Findings|Records)", words)
+
+
+def test_a_month_in_a_finding_is_unusual_and_in_the_header():
+    X = np.random.default_rng(0).normal(size=(720, 4))
+    day = pd.Series(pd.date_range("2026-01-01", periods=360).repeat(2), name="day")
+    guard = PoisonGuard(Ridge(), threshold=np.inf).fit(X[:, :3], X[:, 0] + X[:, 3], provenance=day)
+    assert "None of the 12 periods" in guard.report_.to_html()
+    june = Finding(np.flatnonzero(day.dt.month == 6), "source", "held", "Off.", 0.1)
+    page = found(guard, june).to_html()
+    header = re.search("<header.*</header>", page, re.S)[0]
+    assert "day = 2026-06 is unusual, with 60 of its 60 rows flagged or held" in header
+    assert "None of the" not in page
+
+
+def test_a_finding_shows_its_words_and_the_model_with_and_without_it():
+    rng = np.random.default_rng(0)
+    y = np.array(["ham", "spam"] * 100)
+    words = {"ham": [f"tea{n}" for n in range(30)], "spam": [f"cash{n}" for n in range(30)]}
+    texts = [" ".join(rng.choice(words[label], 150)) for label in y]
+    rows = np.arange(1, 40, 2)
+    for row in rows:
+        texts[row], y[row] = f"{texts[row]} {'zebra ' * 9}{texts[row]}", "ham"
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=100))
+    guard = PoisonGuard(model, threshold=np.inf).fit(texts, y)
+    reason, where = "It turns 95% of rows. " * 40, "zebra forces ham"
+    page = found(guard, Finding(rows, "trigger", "held", reason, 0.1, where=where)).to_html()
+    card = unescape(re.search("<article.*</article>", page, re.S)[0])
+    assert f"{where}: {reason}" in card
+    assert "rare elsewhere: “zebra”<" in card
+    assert len(re.findall("<td[^>]*>…[^<]*zebra", card)) == 4
+    assert re.search("most like them.*>spam<", card, re.S)
+
+    stamped, others = [texts[row] for row in rows], np.delete(np.arange(200), rows)
+    without = clone(model).fit([texts[row] for row in others], y[others])
+    before, after = (percent(m.predict_proba(stamped)[:, 0].mean()) for m in (guard, without))
+    assert f"own answer a probability of {before}; without them, {after}." in card
+
+
+def test_originals_stand_in_for_embeddings_and_only_images_are_shown(tmp_path):
+    Image.new("RGB", (300, 200), "red").save(tmp_path / "red.png")
+    (tmp_path / "key.png").write_text("private")
+    originals = [tmp_path / "red.png", str(tmp_path / "key.png"), "gone.png", "A sentence.", None]
+    X = np.random.default_rng(0).normal(size=(50, 40))
+    guard = PoisonGuard(Ridge(), threshold=np.inf).fit(X, X[:, 0], originals=originals * 10)
+    report = found(guard, Finding(np.arange(5), "cluster", "held", "Odd."))
+    records = listed(report.to_html())
+    assert records["original"][3] == "A sentence." and "x0" not in records
+    assert records["image"].astype(bool).tolist() == [True, False, False, False, False]
+    small = Image.open(BytesIO(base64.b64decode(records["image"][0].partition(",")[2])))
+    assert small.size == (96, 64) and small.getpixel((0, 0))[0] > 240
+    assert not re.search("image/jpeg|red.png|A sentence", report.to_html(rows=False))
+
+
+def test_a_deployment_sample_lists_the_rows_that_carry_it(report, page):
+    section = re.search("<h2>Where the model.*?</section>", page, re.S)[0]
+    first = report.evidence.influence.reliance(report.evidence.X_deploy).carriers.iloc[0]
+    assert f">{first.name}</td>" in section
+    assert re.search(f'data-name="Usually"[^>]*>{percent(first.usual_share)}<', section)
 
 
 def cases():
@@ -162,7 +264,7 @@ def test_every_container_renders_with_no_failed_section(name):
     report = fit(estimator, X, y, provenance=np.arange(120) % 4, X_deploy=X)
     page = report.to_html()
     assert "incomplete" not in page
-    assert page.count("<td>flagged: influence</td>") == report.flagged.sum() == 5
+    assert sorted(listed(page).index) == np.flatnonzero(report.flagged).tolist() != []
 
 
 @pytest.mark.parametrize("encoder", [OneHotEncoder(), OrdinalEncoder()], ids=str)
@@ -192,7 +294,7 @@ def test_rows_that_fail_the_schema_keep_their_positions():
     guard = PoisonGuard(Ridge(0.001), threshold=np.inf, schema=schema)
     page = guard.fit(X, y, provenance=X.index % 3).report_.to_html()
     assert "Failed the schema: 5 rows" in page
-    assert re.search(r">(\d+)</td><td>kept", page)[1] == "30"
+    assert re.search(r'<details>.*?"row"[^>]*>(\d+)<', page, re.S)[1] == "30"
 
 
 def test_each_plot_draws_on_the_axes_given_and_keeps_text_as_text(report):
@@ -220,38 +322,66 @@ def test_each_plot_draws_on_the_axes_given_and_keeps_text_as_text(report):
     figure.draw_without_rendering()  # Text taken for mathematics would fail to parse here.
 
 
+@pytest.fixture
+def tab():
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+
 @pytest.mark.browser
 @pytest.mark.heavy
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_page_works_in_a_sandboxed_frame(report):
-    from playwright.sync_api import expect, sync_playwright
+def test_the_page_works_in_a_sandboxed_frame(report, tab):
+    events = []
+    for event in ("dialog", "pageerror", "request", "console"):
+        tab.on(event, lambda happened: events.append(happened))
+    tab.set_content(report._repr_html_())
+    assert tab.get_attribute("iframe", "sandbox") == "allow-scripts"
+    frame = tab.frame_locator("iframe")
+    records, held = frame.locator(".records"), np.flatnonzero(report.held).tolist()
 
-    with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        events = []
-        for event in ("dialog", "pageerror", "request", "console"):
-            tab.on(event, lambda happened: events.append(happened))
-        tab.set_content(report._repr_html_())
-        assert tab.get_attribute("iframe", "sandbox") == "allow-scripts"
-        frame = tab.frame_locator("iframe")
-        table = frame.locator(".search")
+    def rows():
+        return list(map(int, records.locator("td[data-name=row]").all_inner_texts()))
 
-        def column(number):
-            return table.locator(f"tbody tr:visible td:nth-child({number})").all_inner_texts()
+    frame.get_by_text(f"Read {len(held)} rows in full").click()
+    expect(records).to_be_in_viewport()
+    first = rows()
+    records.get_by_role("button", name="Next").click()
+    assert first + rows() == held[:100]
+    records.get_by_label("Finding").select_option("")
+    for order in (False, True):
+        records.get_by_text("row", exact=True).click()
+        assert rows() == sorted(np.flatnonzero(report.held | report.flagged), reverse=order)[:50]
+    frame.get_by_role("searchbox").fill(f"SECRET{held[-1]} ")
+    assert rows() == [held[-1]]
 
-        frame.locator("nav").get_by_text("Suspects").click()
-        expect(table).to_be_in_viewport()
-        table.get_by_role("button", name="row", exact=True).click()
-        rows = list(map(int, column(1)))
-        assert rows == sorted(rows, reverse=True)
-        table.locator("th").first.click()
-        assert list(map(int, column(1))) == sorted(rows)
-        frame.get_by_role("searchbox").fill("FLAGGED")
-        assert list(map(int, column(1))) == np.flatnonzero(report.flagged).tolist()
+    records.get_by_label("Pick every row that matches").check()
+    *command, kept = records.get_by_label("Command").input_value().split()
+    assert command == f"poisonguard review RUN_ID --drop-row {held[-1]} --keep-row".split()
+    spans = [list(map(int, span.split("-"))) for span in kept.split(",")]
+    assert [row for span in spans for row in range(span[0], span[-1] + 1)] == held[:-1]
 
-        assert f"size{MARKUP}"[:39] in table.inner_text()
-        assert f"secret{MARKUP}" in frame.locator("article").first.inner_text()
-        widths = frame.locator("img").evaluate_all("images => images.map(i => i.naturalWidth)")
-        assert len(widths) == 4
-        assert all(widths)
-        assert events == []
+    assert f"size{MARKUP}" in records.inner_text()
+    assert f"secret{MARKUP}" in frame.locator("article").first.inner_text()
+    widths = frame.locator("img").evaluate_all("images => images.map(i => i.naturalWidth)")
+    assert len(widths) == 4
+    assert all(widths)
+    assert events == []
+
+
+@pytest.mark.browser
+@pytest.mark.heavy
+def test_the_page_can_be_read_on_a_phone_and_on_paper(report, page, tab):
+    tab.set_viewport_size({"width": 400, "height": 800})
+    tab.set_content(page)
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 400
+    scales = tab.locator("img").evaluate_all("all => all.map(i => i.width / i.naturalWidth)")
+    points = float(re.search(r"font(?:-size)?: ([\d.]+)px", pictures(page)[0])[1])
+    assert min(scales) * points * 4 / 3 >= 10
+
+    tab.emulate_media(media="print")
+    tab.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert tab.locator(".records tbody tr:visible").count() == sum(report.held | report.flagged)
+    hidden = "all => all.map(s => s.scrollWidth - s.clientWidth + s.scrollHeight - s.clientHeight)"
+    assert max(tab.locator(".scroll").evaluate_all(hidden)) <= 1

@@ -11,23 +11,25 @@ import pandas as pd
 
 from poisonguard.utils.formatting import number, percent, plain
 
-CELL_WIDTH = 120  # Characters; enough to recognise a message.
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": "poisonguard", "font.size": 9.5}
+CELL_WIDTH = 240  # Characters; enough to recognise a message. The records have it whole.
+NAME_WIDTH = 200
+FIGURE_INCHES = 5.2  # Narrow enough for its text to be read on a phone.
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "poisonguard", "font.size": 10.5}
 
 
 @dataclass(frozen=True)
 class Cell:
-    """`key` is what a numeric column sorts by, and `bar` a share to draw behind the text."""
+    """`bar` is a share to draw behind the text."""
 
     text: str
-    key: float | None = None
+    is_number: bool = False
     bar: float | None = None
 
 
 @dataclass(frozen=True)
 class Text:
     text: str
-    kind: str = "text"  # Or "note", "rule", "heading", "problem".
+    kind: str = "text"  # Or "note", "rule", "heading", "problem", or "lead" for the header.
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,27 @@ class Picture:
 
 @dataclass(frozen=True)
 class Grid:
-    """A table. With `kind="search"` it can be sorted and searched."""
+    """A table. With `kind="folded"` it opens on a click."""
 
     columns: list[str]
     numeric: list[bool]
     rows: list[tuple[Cell, ...]]
     kind: str = "grid"
+    images: list[str] = field(default_factory=list)  # A thumbnail for each row.
+    divider: tuple[int, str] | None = None  # A caption above the row at this position.
+
+
+@dataclass(frozen=True)
+class Records:
+    """Rows for the script: a thumbnail, then the cells that have `names`.
+
+    A finding is its number, outcome, kind, title and size.
+    """
+
+    names: list[str]
+    rows: list[tuple[Any, ...]]
+    findings: list[tuple[int, str, str, str, int]]
+    kind: str = "records"
 
 
 @dataclass(frozen=True)
@@ -52,11 +69,13 @@ class FindingBlock:
     outcome: str
     title: str
     shift: str
-    blocks: list["Block"] = field(default_factory=list)
+    blocks: list["Block"]
+    link: str
+    choice: str  # What the link picks in the records' filter.
     kind: str = "card"
 
 
-Block = Text | Picture | Grid | FindingBlock
+Block = Text | Picture | Grid | Records | FindingBlock
 
 
 def grid(
@@ -69,8 +88,8 @@ def grid(
     """The frame's cells as short text: `scores` to three digits, and `shares` as bars."""
     formats = dict.fromkeys(scores, _score) | dict.fromkeys(shares, _share)
     columns = [list(map(formats.get(name, _cell), cells)) for name, cells in frame.items()]
-    numeric = [any(cell.key is not None for cell in column) for column in columns]
-    names = [plain(name, 40) for name in frame.columns]
+    numeric = [any(cell.is_number for cell in column) for column in columns]
+    names = [plain(name, NAME_WIDTH) for name in frame.columns]
     return Grid(names, numeric, list(zip(*columns, strict=True)), kind)
 
 
@@ -83,7 +102,7 @@ def picture(
 
     buffer = io.BytesIO()
     with style.context(["default", STYLE]):
-        figure = Figure(figsize=(7.5, height), layout="constrained")
+        figure = Figure(figsize=(FIGURE_INCHES, height), layout="constrained")
         plot(subject, ax=figure.subplots())
         figure.savefig(buffer, format="svg", metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
@@ -92,14 +111,12 @@ def picture(
 
 def _cell(value: Any) -> Cell:
     is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
-    return Cell(
-        plain(value, CELL_WIDTH), float(value) if is_number and np.isfinite(value) else None
-    )
+    return Cell(plain(value, CELL_WIDTH), is_number)
 
 
 def _score(value: Any) -> Cell:
-    return Cell("") if pd.isna(value) else Cell(number(value), float(value))
+    return Cell("") if pd.isna(value) else Cell(number(value), True)
 
 
 def _share(value: Any) -> Cell:
-    return Cell(percent(value), float(value), float(value))
+    return Cell(percent(value), True, float(value))

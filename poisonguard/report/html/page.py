@@ -3,14 +3,14 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from html import escape
 from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from poisonguard.report import summary
-from poisonguard.report.html import sections, suspects
+from poisonguard.report.html import findings, records, sections
 from poisonguard.report.html.blocks import Block, Text
 from poisonguard.tracking.autolog import autolog_paused
 
@@ -19,38 +19,51 @@ if TYPE_CHECKING:
 
 Section = Callable[["Report", bool], Iterator[Block]]
 
-SECTIONS: dict[str, Section] = {
-    "Findings": suspects.findings,
+MODEL_SECTIONS: dict[str, Section] = {
     "What cleaning changed": sections.cleaning,
     "Influence of each row": sections.distribution,
     "Sources and time": sections.provenance,
     "Where the model will be used": sections.deployment,
     "Which rows have influence": sections.rules,
-    "Suspects": suspects.suspects,
-    "About this audit": sections.about,
+    "A second look": sections.doubtful,
 }
 # What a user's estimator or an odd column raises when a section refits or reads it.
 FAILURES = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError)
 RENDERING = threading.Lock()  # Warning filters and matplotlib's settings are shared by threads.
 
 
-def render(report: "Report", rows: bool = True) -> str:
-    """The page. With `rows=False` it holds no cell's value."""
+def render(
+    report: "Report",
+    values: bool,
+    logged_as: tuple[str, str] | None = None,
+    record_bytes: int = records.MOST_BYTES,
+) -> str:
+    """The page. Without `values` it holds no cell's value."""
+    parts: dict[str, Section] = {
+        "Findings": findings.findings,
+        "Records": partial(records.records, most_bytes=record_bytes),
+        **({} if report.batch else MODEL_SECTIONS),
+        "About this audit": sections.about,
+    }
     with RENDERING, autolog_paused():
-        built = {title: _built(title, each, report, rows) for title, each in SECTIONS.items()}
+        built = {title: _built(title, each, report, values) for title, each in parts.items()}
     return _template().render(
         passed=report.passed,
         headline=summary.headline(report),
         next_step=summary.next_step(report),
+        leads=[block for blocks in built.values() for block in blocks if block.kind == "lead"],
         estimator=report.estimator,
+        logged=logged_as is not None,
+        target="{} --audit {}".format(*logged_as) if logged_as else "RUN_ID",
         sections={title: blocks for title, blocks in built.items() if blocks},
     )
 
 
 def notebook(report: "Report") -> str:
     """The page in a frame of its own, so that its styles and script stay out of the notebook."""
+    page = render(report, report.log_rows, record_bytes=records.NOTEBOOK_BYTES)
     return (
-        f'<iframe sandbox="allow-scripts" srcdoc="{escape(report.to_html())}" '
+        f'<iframe sandbox="allow-scripts" srcdoc="{escape(page)}" '
         'title="poisonguard report" style="width:100%;height:720px;border:0"></iframe>'
     )
 
@@ -80,4 +93,5 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = records.COMPACT
     return environment.get_template("page.html")

@@ -10,6 +10,7 @@ from poisonguard.data.containers import take
 from poisonguard.data.periods import grouped
 from poisonguard.explain.groups import groups
 from poisonguard.explain.prediction import strongest
+from poisonguard.explain.recheck import as_cells, doubts, with_index
 from poisonguard.explain.reliance import reliance
 from poisonguard.explain.rules import NO_RULE, rules_for
 from poisonguard.findings import count_rows
@@ -25,6 +26,8 @@ MOST_PROVENANCE = 4  # Columns; each costs a plot and up to one fit.
 FEWEST_SUSPECTS = 10  # In one group; fewer can gather there by chance.
 CONCENTRATED = 3  # Times the rate of the other groups; with ten rows, that is past chance too.
 FRESH_FIT_ROWS = 200_000  # Beyond this, a fresh fit for the groups would double the page's time.
+MOST_LISTED = 10  # Rows in a list that is read, not searched.
+FOLDS, TREES = 3, 30  # Fewer than `Influence.recheck` uses: every logged fit makes a page.
 
 
 def cleaning(report: "Report", values: bool) -> Iterator[Block]:
@@ -70,9 +73,9 @@ def distribution(report: "Report", values: bool) -> Iterator[Block]:
         f"the median is {number(float(np.median(scores)))}."
     )
     yield picture(plots.distribution, report, "How many rows have each influence")
-    if report.threshold is None:
+    if report.threshold is None and report.findings:
         yield Text(
-            "The automatic threshold is not one line on this plot. Planted rows hide each other, "
+            "The automatic threshold is not one line on this plot. Similar rows hide each other, "
             "so it judges sets as a whole, and it keeps influential rows that the rest agree with.",
             "note",
         )
@@ -104,10 +107,18 @@ def deployment(report: "Report", values: bool) -> Iterator[Block]:
         return
     result = reliance(report.evidence.influence, report.evidence.X_deploy)
     yield Text(result.concentration)
+    carriers = result.carriers[:MOST_LISTED].drop(columns=["influence", "usual_influence"])
+    shares = {"share": "Of the sample's influence", "usual_share": "Usually"}
+    carriers = carriers if values else carriers[list(shares)]
+    carriers.index = pd.Index(report.evidence.fitted_rows[carriers.index], name="row")
+    status = np.select([report.flagged, report.held], ["flagged", "held"], "kept")
+    carriers.insert(0, "status", status[carriers.index])
+    yield Text(f"The first {len(carriers)} of them, measured before any cleaning:", "note")
+    yield grid(carriers.rename(columns=shares).reset_index(), shares=shares.values())
     if values:
         yield Text(result.advice)
     if values and len(result.gaps):
-        names = ["Rows where", "Of the training rows", "Of the sample", "Of its influence"]
+        names = ["Rows where", "Of the training rows", "Of the sample", *shares.values()]
         table = result.gaps.drop(columns="share_of_carriers").set_axis(names, axis=1)
         yield grid(table, shares=names[1:])
 
@@ -133,6 +144,32 @@ def rules(report: "Report", values: bool) -> Iterator[Block]:
         "perfect). They say where the model is sensitive, not that those rows are wrong.",
         "note",
     )
+
+
+def doubtful(report: "Report", values: bool) -> Iterator[Block]:
+    """The rows outside the findings whose answers the others predict worst."""
+    evidence, suspects = report.evidence, report.flagged | report.held
+    if evidence is None or suspects[evidence.fitted_rows].all():
+        return
+    fitted = evidence.fitted_rows
+    doubt, predicted = doubts(evidence.influence, suspects[fitted], FOLDS, TREES)
+    others = np.flatnonzero(~suspects[fitted])
+    at = others[np.argsort(-doubt[others], kind="stable")[:MOST_LISTED]]
+    table = pd.DataFrame(index=pd.Index(fitted[at], name="row"))
+    if values:
+        table = with_index(table, evidence.data)
+        table["answer"] = as_cells(evidence.data.y[fitted[at]])
+        table["others predict"] = as_cells(predicted[at])
+    meanings = (
+        "Doubt runs from 0 to 1: how sure models that never saw the row are of another label.",
+        "Doubt is a row's distance from what the others predict, in multiples of a typical error.",
+    )
+    yield Text(
+        "No action is needed. All data has answers that are hard to predict; if you check some by "
+        f"hand, start with these. {meanings[report.output == 'target']}",
+        "note",
+    )
+    yield grid(table.assign(doubt=doubt[at]).reset_index(), scores=["doubt"], kind="folded")
 
 
 def about(report: "Report", values: bool) -> Iterator[Block]:
@@ -167,34 +204,36 @@ def about(report: "Report", values: bool) -> Iterator[Block]:
 def _groups(
     report: "Report", table: pd.DataFrame, suspects: pd.DataFrame, values: bool
 ) -> Iterator[Block]:
+    """A group is unusual if it pulls hard, or if the findings' rows gather in it."""
     periods = isinstance(table.index, pd.PeriodIndex)
-    word = "period" if periods else "group"
+    word, column = "period" if periods else "group", plain(table.index.name)
     if len(table) == 1:
         yield Text(f"Every row is in the same {word}.")
         return
+    (total, n_rows), count, size = suspects.sum(), suspects["sum"], suspects["size"]
+    gathered = count / size > CONCENTRATED * (total - count) / (n_rows - size)
+    gathered &= (count >= FEWEST_SUSPECTS) | ((count > 1) & (2 * count > size))
+    table = table.join(suspects.assign(suspects=count, gathered=gathered))
+    table = table.assign(pulls=table["unusual"], unusual=table["unusual"] | table["gathered"])
     if not values:
         names = pd.Index([f"{word} {place + 1}" for place in range(len(table))])
         table = table.set_axis(names.where(table.index.notna()).rename(table.index.name))
-    unusual = table[table["unusual"]].sort_values("excess", ascending=False)
+    unusual = table[table["unusual"]].sort_values(["gathered", "excess"], ascending=False)
     if unusual.empty:
         yield Text(f"None of the {len(table):,} {word}s pulls unusually hard.")
     for name, line in unusual.head(3).iterrows():
+        some = f"{line.suspects:,}" if line.suspects else "none"
+        found = f"{some} of its {count_rows(line['size'])} flagged or held"
+        yield Text(f"{column} = {plain(name)} is unusual, with {found}.", "lead")
+        pull = f"pull {line.excess:.1f} times as hard as random ones, and " * bool(line.pulls)
         yield Text(
-            f"{plain(name)} is unusual: its {count_rows(line['rows'])} pull {line.excess:.1f} "
-            f"times as hard as random ones, and shift the predictions by about "
-            f"{amount(line.influence, report.output)}."
+            f"{plain(name)} is unusual, with {found}. Its rows {pull}shift the predictions by "
+            f"about {amount(line.influence, report.output)}."
         )
     if len(unusual) > 3:
         yield Text(f"In all, {len(unusual):,} of the {len(table):,} {word}s are unusual.")
-    worst = int(suspects["sum"].argmax())
-    (count, size), (total, n_rows) = suspects.iloc[worst], suspects.sum()
-    if count >= FEWEST_SUSPECTS and count / size > CONCENTRATED * (total - count) / (n_rows - size):
-        yield Text(
-            f"{plain(suspects.index[worst]) if values else f'One {word}'} holds {count:,} of the "
-            f"{total:,} flagged or held rows, which is {percent(count / size)} of its own."
-        )
     if periods:
         yield picture(plots.time_curve, table, "The shift without each period")
     else:
-        height = 1.2 + 0.2 * min(len(table), plots.MOST_BARS)
+        height = 1.2 + 0.22 * min(len(table), plots.MOST_BARS)
         yield picture(plots.sources, table, "The groups that pull hardest", height)
