@@ -16,9 +16,10 @@ from poisonguard.influence.probing import sample
 
 COMPARED_ROWS = 2_000
 NEGLIGIBLE = 0.01  # Of the spread of the predictions: what a solver's tolerance may leave.
-# A model lies as far from a refit as two refits do from each other. This is the margin on that.
-CHANCE = 2.0
-MORE_REFITS = 3
+# A model that is left to chance lies as far from one refit as the others do. So few refits give
+# their spread only roughly, hence the wide margin.
+MOST_REFITS = 16
+DEVIATIONS = 6
 NEXT_STEP = (
     "Pass the rows that it was fitted on, with the same sample_weight and other fit parameters, "
     "such as eval_set, callbacks, init_score or base_margin."
@@ -51,11 +52,12 @@ def check_reproducible(fit: Fit) -> None:
 
     first = refitted()
     gap = fit.distance(given - first).mean()
-    if gap <= NEGLIGIBLE * fit.distance(given - given.mean(axis=0)).mean() + 1e-12:
+    gap -= NEGLIGIBLE * fit.distance(given - given.mean(axis=0)).mean()
+    chance: list[float] = []
+    while gap > max(chance, default=1e-12) and len(chance) < MOST_REFITS and chance[:2] != [0, 0]:
+        chance.append(fit.distance(refitted() - first).mean())
+    if not chance or gap <= np.mean(chance) + DEVIATIONS * np.std(chance):
         return
-    for _ in range(MORE_REFITS):
-        if gap <= CHANCE * fit.distance(refitted() - first).mean():
-            return
     raise InputError(
         f"Fitted again on what it was given, this {type(model).__name__} predicts otherwise, by "
         f"{gap:.3g} on average, so its scores would be those of another model. {NEXT_STEP}"
