@@ -48,6 +48,7 @@ class Report:
     verdicts: tuple[Verdict, ...] = ()
     approved_model: str | None = None
     new_rows: np.ndarray | None = None  # Positions of rows not in the approved model's data.
+    inherits: tuple[str, ...] = ()  # Earlier audits whose flagged rows may yet come back.
     evidence: Evidence | None = field(default=None, repr=False)
     batch: bool = False  # Of `check_batch`: new rows alone, on which no model was trained.
     log_rows: bool = True  # Whether its text, its page and its pickle may hold values of rows.

@@ -9,10 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import poisonguard
+from poisonguard.audit import History
 from poisonguard.data.containers import take, to_pandas
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
-from poisonguard.tracking.review.approved import approved_rows
+from poisonguard.tracking.review.approved import approved_history
 from tests.tracking.cases import TYPOS, cleaning, holding, logged, positions, table
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -66,7 +67,8 @@ def test_the_reference_comes_in_the_container_of_the_new_rows(container):
     (X, y), (new_X, new_y) = table(), table(50, seed=2, typos=[])
     model = make_pipeline(CountVectorizer(), Ridge()) if container is as_text else Ridge()
     uri = logged(cleaning(model), container(X), y)
-    reference, new = approved_rows(uri, Dataset.of(container(new_X), new_y), transformed=False)
+    history = approved_history(uri, Dataset.of(container(new_X), new_y), False, History())
+    reference, new = history.absent, history.new_rows
     expected = take(container(X), CLEAN)
     assert new.tolist() == list(range(50)) and reference.y.tolist() == y[CLEAN].tolist()
     assert type(reference.X) is type(expected)
@@ -101,6 +103,6 @@ def test_a_reference_that_does_not_fit_is_refused():
     with pytest.raises(InputError, match=r"must pass the gate.*4 rows held"):
         cleaning(approved_model=logged(holding())).fit(X, y)
     with pytest.raises(InputError, match="other columns"):
-        cleaning(approved_model=logged(cleaning())).fit(X.rename(columns={"age": "years"}), y)
+        cleaning(approved_model=logged(cleaning())).fit(X.drop(columns="age"), y)
     with pytest.raises(InputError, match="There is no model"):
         cleaning(approved_model="models:/homes@live").fit(X, y)

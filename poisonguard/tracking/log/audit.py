@@ -180,6 +180,7 @@ def _summary(report: Report) -> dict[str, Any]:
         "trusted_rows": int(report.n_trusted),
         "approved_model": report.approved_model,
         "new_rows": None if report.new_rows is None else len(report.new_rows),
+        "inherits": list(report.inherits),
         "digest": report.digest,
         "covers": [],
         "transformed": False,

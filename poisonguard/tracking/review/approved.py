@@ -1,101 +1,163 @@
-"""Retraining: the last approved model's cleaned rows as the trusted reference."""
+"""Retraining: what the last approved model's audit says about the rows of a later fit."""
 
-from typing import Any
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
-import narwhals as nw
+import mlflow
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from poisonguard.audit import History
-from poisonguard.data.containers import is_frame
 from poisonguard.data.dataset import Dataset
+from poisonguard.detection.approved import FEWEST_APPROVED
 from poisonguard.errors import InputError
+from poisonguard.findings import Finding, count_rows
+from poisonguard.report.policy import NEVER_FITTED, Policy
 from poisonguard.tracking.gate.decision import check_model
-from poisonguard.tracking.store.audit_format import Audit
-from poisonguard.tracking.store.client import while_reachable
+from poisonguard.tracking.review.approved_rows import stored_rows
+from poisonguard.tracking.review.verdicts import verdict_log, verdicts_on
+from poisonguard.tracking.store.audit_format import Audit, audit_ids
+from poisonguard.tracking.store.client import STORE_ERRORS, every, while_reachable
 from poisonguard.tracking.store.keys import KNOWN_BY, keys_of, matched
+
+CARRIED = "carried"
+BECAUSE = "flagged for an approved model, and kept by nobody since. Its audit said: "
+UNANSWERED = " An earlier retraining asked this, and nobody has answered."
 
 
 def approved_history(model_uri: str, data: Dataset, transformed: bool, given: History) -> History:
-    """What the approved model's audit adds to the `given` history of these rows."""
-    approved, new_rows = approved_rows(model_uri, data, transformed)
+    """What the approved model's audit adds to the `given` history of these rows.
+
+    `transformed` says that earlier Pipeline steps changed them, so stored values are of no use.
+    """
+    audit = _approved_audit(model_uri)
+    history = while_reachable(lambda: _history(audit, _Rows(data), transformed))
+    new_rows = np.asarray(history.new_rows)
     if given.new_rows is not None:
         new_rows = np.intersect1d(new_rows, given.new_rows)
-    return History((), approved, new_rows)
-
-
-def approved_rows(model_uri: str, data: Dataset, transformed: bool) -> tuple[Dataset, np.ndarray]:
-    """The rows that the approved model was trained on, and the positions in `data` of the others.
-
-    Where the stored values cannot be used, because they were not logged or because earlier
-    Pipeline steps have changed them, the reference is those rows of `data` that it was trained on.
-    """
-    decision = check_model(model_uri)
-    if decision.audit is None or not decision.passed:
-        raise InputError(f"approved_model must pass the gate. {decision}")
-    audit = decision.audit
-    columns = audit.summary["columns"]
-    trained, keys = while_reachable(lambda: _trained_keys(audit)), keys_of(data, audit.layout)
-    is_new = np.ones(len(data), dtype=bool)
-    both = matched(audit.rows[:0] if keys is None else keys, trained)
-    is_new[both["row"]] = both["outgrown"]
-
-    has_values = columns is not None and not (transformed or audit.summary["transformed"])
-    if has_values and not set(columns["as_text"]) & {
-        *columns.get("features", ()),
-        *columns["targets"],
-    }:
-        return while_reachable(lambda: _cleaned(audit, data)), np.flatnonzero(is_new)
-    if is_new.all():
+    if len(new_rows) == len(data) and history.absent is None:
         raise InputError(
             f"No row of this fit is among those of {model_uri}, and its own rows cannot be used: "
             "they were not logged as they are, or earlier Pipeline steps changed them. Put the "
-            "Pipeline inside the guard, pass row_ids to both fits, or pass X_trusted."
+            "Pipeline inside the guard, pass row_ids to both fits, or pass the approved rows."
         )
-    return data.take(~is_new), np.flatnonzero(is_new)
+    verdicts = verdicts_on(data, audit.run.info.experiment_id)
+    return replace(history, new_rows=new_rows).with_verdicts(verdicts)
 
 
-def _trained_keys(audit: Audit) -> pd.DataFrame:
-    return audit.rows.drop(index=audit.findings.loc[~audit.findings["in_model"], "row"])[KNOWN_BY]
+def _approved_audit(model_uri: str) -> Audit:
+    """A Drop on its rows blocks a model, but its other rows are as good as they were."""
+    decision = check_model(model_uri)
+    counts = decision.tally and replace(decision.tally, dropped_in_model=0)
+    if decision.audit is None or counts is None or Policy().objections(counts):
+        raise InputError(f"approved_model must pass the gate. {decision}")
+    return decision.audit
 
 
-def _cleaned(audit: Audit, like: Dataset) -> Dataset:
-    columns, table = audit.summary["columns"], audit.table("cleaned.parquet")
-    if "features" in columns:
-        features = table[columns["features"]].reset_index(drop=True)
-    else:
-        with audit.file("cleaned.npz") as path:
-            features = sparse.load_npz(path)
-    if _layout(features) != _layout(like.features) or len(columns["targets"]) != len(
-        like.target_names
-    ):
-        raise InputError(
-            "The approved model was trained on other columns than this fit has. Use the same "
-            "columns, or pass X_trusted and y_trusted in place of approved_model."
-        )
-    y = table[columns["targets"]].to_numpy().reshape(-1, *like.y.shape[1:])
-    weights = table[columns["weights"][0]] if "weights" in columns else None
-    return Dataset.of(_in_container(features, like), y, weights)
+@dataclass(frozen=True)
+class _Rows:
+    """The rows of this fit, hashed once for each layout that earlier audits have."""
+
+    data: Dataset
+    keys: dict[str, pd.DataFrame | None] = field(default_factory=dict)
+
+    def among(self, audit: Audit, earlier: pd.DataFrame) -> pd.DataFrame:
+        """Those that are among these rows of the audit, where their position is `row_then`."""
+        if audit.layout.id not in self.keys:
+            self.keys[audit.layout.id] = keys_of(self.data, audit.layout)
+        keys = self.keys[audit.layout.id]
+        keys = earlier[:0] if keys is None else keys
+        return matched(keys[["row", *KNOWN_BY]], earlier[earlier["hash"].isin(keys["hash"])])
 
 
-def _layout(features: Any) -> Any:
-    return features.shape[1] if sparse.issparse(features) else set(features.columns)
+def _history(audit: Audit, rows: _Rows, transformed: bool) -> History:
+    findings = audit.findings
+    answers = verdict_log(audit.store, audit.run.info.experiment_id).on(audit)
+    out = [*findings.loc[~findings["in_model"], "row"], *answers.loc[~answers["keep"], "row"]]
+    trained = audit.rows.loc[~audit.rows["row"].isin(out), ["row", *KNOWN_BY]]
+    both = rows.among(audit, trained)
+    is_new = np.ones(len(rows.data), dtype=bool)
+    is_new[both["row"]] = both["outgrown"]
+    missing = trained.loc[~trained["row"].isin(both["row_then"]), "row"].to_numpy()
+    absent = None
+    if len(missing) and not (transformed or audit.summary["transformed"]):
+        needed = np.sum(~is_new) < FEWEST_APPROVED
+        absent = stored_rows(audit, missing, rows.data, int(is_new.sum()), needed)
+
+    carried, inherits = [], []
+    for source in _ancestors(audit):
+        flags = _flags(source)
+        found = rows.among(source, flags)
+        # A flag of an older audit ends where a later model was approved with the row in it.
+        carried += _carried(found[is_new[found["row"]]], "flagged")
+        inherits += [f"{source.run_id}/{source.id}"] * (len(found) < len(flags))
+    for later in _retrainings_since(audit):
+        held = later.findings.query("outcome == 'held' and kind != 'unsearched'")
+        carried += _carried(rows.among(later, held), "held")
+    return History((), np.flatnonzero(is_new), absent, tuple(carried), tuple(inherits))
 
 
-def _in_container(features: Any, like: Dataset) -> Any:
-    """The stored features in the kind of container that the estimator is given."""
-    X = like.X
-    if like.is_sparse:
-        return type(X)(features)
-    features = features[like.features.columns]
-    if isinstance(X, pd.DataFrame):
-        return features.set_axis(X.columns, axis=1)
-    if is_frame(X):
-        return nw.from_arrow(features, backend=nw.get_native_namespace(X)).to_native()
-    if isinstance(X, list | tuple) and isinstance(X[0], dict):
-        return [row.dropna().to_dict() for _, row in features.astype(object).iterrows()]
-    cells = features.to_numpy().reshape(-1, *np.shape(X[:1])[1:])
-    if isinstance(X, pd.Series):
-        return pd.Series(cells, name=X.name)
-    return cells.tolist() if isinstance(X, list | tuple) else cells
+def _flags(audit: Audit) -> pd.DataFrame:
+    """The rows that the search took out. A schema, a verdict or a threshold speaks for itself."""
+    out = audit.findings[(audit.findings["outcome"] == "flagged") & ~audit.findings["in_model"]]
+    if audit.summary["threshold"] is not None:
+        return out[out["kind"] == CARRIED]
+    return out[~out["kind"].isin(NEVER_FITTED)]
+
+
+def _ancestors(audit: Audit) -> Iterator[Audit]:
+    """The audit, and earlier ones whose flagged rows it did not see and so could not carry."""
+    yield audit
+    for place in audit.summary.get("inherits", ()):
+        run_id, id = place.split("/")
+        try:
+            earlier = Audit(audit.store, audit.store.client.get_run(run_id), id)
+            if len(earlier.findings):
+                yield earlier
+        except STORE_ERRORS as error:
+            warnings.warn(
+                f"The rows that audit {id} of run {run_id} flagged cannot be read, so any that "
+                f"have come back are tested as new rows. The cause: {error}",
+                stacklevel=2,
+            )
+
+
+def _retrainings_since(audit: Audit) -> Iterator[Audit]:
+    """Later audits that held rows, newest first, and that also started from an approved model."""
+    active = mlflow.active_run()
+    experiments = {run.info.experiment_id for run in (audit.run, active) if run is not None}
+    runs = every(
+        audit.store.client.search_runs,
+        experiment_ids=sorted(experiments),
+        filter_string=f"attributes.start_time >= {audit.run.info.start_time}",
+        run_view_type=mlflow.entities.ViewType.ALL,
+    )
+    for run in runs:
+        ids = audit_ids(run)
+        if len(ids) == 1 and not run.data.metrics.get("poisonguard.held"):
+            continue
+        for later in (Audit(audit.store, run, id) for id in ids):
+            try:
+                facts = later.summary
+                binding = facts["approved_model"] and facts["threshold"] is None and facts["held"]
+                if binding and facts["time"] >= audit.summary["time"] and len(later.findings):
+                    yield later
+            except STORE_ERRORS:
+                if run.info.lifecycle_stage == "active":
+                    raise
+
+
+def _carried(found: pd.DataFrame, outcome: str) -> list[Finding]:
+    """One finding for each earlier one that these rows were in."""
+    findings = []
+    for _, part in found.groupby("finding"):
+        rows, first = np.sort(part["row"].to_numpy()), part.iloc[0]
+        if outcome == "held":
+            reason = first["reason"].removesuffix(UNANSWERED) + UNANSWERED
+            findings.append(Finding(rows, first["kind"], "held", reason, where=first["where"]))
+        else:
+            why = first["reason"].rpartition(BECAUSE)[2]
+            reason = f"{count_rows(len(rows))} {BECAUSE}{why}"
+            findings.append(Finding(rows, CARRIED, "flagged", reason, where=first["where"]))
+    return findings

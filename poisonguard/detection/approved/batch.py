@@ -1,0 +1,131 @@
+"""From the user's approved and new rows to findings on the new ones."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from poisonguard.data.containers import take
+from poisonguard.data.dataset import Dataset
+from poisonguard.data.periods import grouped
+from poisonguard.detection.approved import shapes
+from poisonguard.detection.approved.comparison import Cause, Comparison, Suspects, compare
+from poisonguard.detection.approved.expectation import Expectation
+from poisonguard.detection.features import Space
+from poisonguard.findings import Finding, Outcome, count_rows
+from poisonguard.utils.formatting import plain
+from poisonguard.utils.statistics import some
+
+FEWEST_APPROVED = 30  # Fewer rows say nothing about which answers to expect.
+# Approved rows compared, at least and for each new row. Beyond that, nearly all of the chance in
+# a count lies with the new rows.
+COMPARED_ROWS, PER_NEW_ROW = 20_000, 3
+SCALE_ROWS = 5_000
+MOST_OUTPUTS = 8  # Columns of a wider y are tested at even steps.
+
+_TOO_MANY = (
+    "{rows} with answers that the {standard} rows contradict, where chance would give {usual}."
+)
+WORDING: dict[Cause, tuple[str, Outcome, str]] = {
+    "poison": ("new", "flagged", _TOO_MANY),
+    "unclear": ("new", "held", _TOO_MANY + " Many may be honest, so a person should decide."),
+    "gross": (
+        "new",
+        "flagged",
+        "{rows} with a value many times beyond any in the {standard} rows.",
+    ),
+    "stamp": (
+        "new",
+        "flagged",
+        "{rows} with one answer, and the same values in several columns, as hardly any "
+        "{standard} row has.",
+    ),
+    "unfamiliar": (
+        "unfamiliar",
+        "held",
+        "{rows} unlike the {standard} rows, with answers that those do not lead one to expect. "
+        "A new kind of row can be honest, so a person should decide.",
+    ),
+    "change": (
+        "change",
+        "held",
+        "Across {rows}, the answers differ from what the {standard} rows lead one to expect. "
+        "Keep them if the world has changed, and drop them if the data is broken.",
+    ),
+}
+
+
+def sampled(approved: np.ndarray, n_new: int, rng: np.random.Generator) -> np.ndarray:
+    """As many of these approved rows, at random, as add to a test of `n_new` new ones."""
+    return some(approved, max(COMPARED_ROWS, PER_NEW_ROW * n_new), rng)
+
+
+def judge_batch(
+    model: Any,
+    data: Dataset,
+    new: np.ndarray,
+    approved: np.ndarray,
+    seed: int = 0,
+    standard: str = "approved",
+) -> list[Finding]:
+    """The findings on the rows at the positions `new`, tested against those at `approved`.
+
+    The fitted `model` only says how rows become features. `standard` is what the reasons call
+    the approved rows. No finding has its shift yet.
+    """
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(np.r_[new, sampled(approved, len(new), rng)])
+    is_new, X = np.isin(order, new), take(data.X, order)
+    # A few new rows must count too, or a value that only they have would be lost.
+    sample = np.union1d(np.arange(min(len(order), SCALE_ROWS)), np.flatnonzero(is_new)[:100])
+    points = Space.of(model, take(X, sample)).points(X)
+    features = shapes.without_clocks(points, is_new)
+    provenance = {} if data.provenance is None else data.provenance
+    sources = {str(name): grouped(column)[0][order] for name, column in provenance.items()}
+    y = data.y.reshape(len(data), -1)[order]
+    outputs = y.T[:: -(-y.shape[1] // MOST_OUTPUTS)]
+    open, findings = np.ones(len(order), dtype=bool), []
+    for answers in (column for column in outputs if (column != column[0]).any()):
+        expected = Expectation.of(
+            points, answers, is_classifier(model), np.flatnonzero(~is_new), rng
+        )
+        rows = Comparison(features, expected, is_new, np.ones(len(y)), open.copy(), len(outputs))
+        for found in _suspects(rows, sources, rng):
+            if len(left := found.rows[open[found.rows]]):
+                open[left] = False
+                placed = replace(found, rows=np.sort(order[left]))
+                findings.append(_finding(placed, data, standard))
+    return findings
+
+
+def _suspects(
+    rows: Comparison, sources: dict[str, np.ndarray], rng: np.random.Generator
+) -> list[Suspects]:
+    """Each test sees only the rows that the earlier ones left."""
+
+    def contradicting(rows: Comparison) -> list[Suspects]:
+        return [shapes.settled(rows, each) for each in compare(rows, sources, rng)]
+
+    found: list[Suspects] = []
+    for test in (shapes.gross, shapes.stamps, contradicting, shapes.far_out):
+        for each in list(test(rows)):
+            found.append(each)
+            rows = rows.without(each.rows)
+    return found
+
+
+def _finding(found: Suspects, data: Dataset, standard: str) -> Finding:
+    kind, outcome, reason = WORDING[found.cause]
+    count, usual = len(found.rows), round(found.expected)
+    reason = reason.format(
+        rows=count_rows(count).replace(" ", " new " * (standard == "approved") or " "),
+        standard=standard,
+        usual=f"about {usual:,}" if usual else "none",
+    )
+    if found.source is None or data.provenance is None:
+        return Finding(found.rows, kind, outcome, reason)
+    groups, labels = grouped(data.provenance[found.source])
+    where = f"{plain(found.source)} = {plain(labels[groups[found.rows[0]]])}"
+    reason += f" They have the same {plain(found.source)}, and the others' rows are not like this."
+    return Finding(found.rows, kind, outcome, reason, columns=(found.source,), where=where)
