@@ -78,6 +78,10 @@ class Policy:
         Refuse audits made without a schema, or without trusted rows.
     allow_override : bool
         Whether a blocked model may be registered all the same, with a stated reason.
+    allow_declared : bool, default=True
+        Whether a model may pass that only `attest` ties to its audit.
+    allow_holdout : bool, default=True
+        Whether a calibrator or threshold may pass that was fitted, after the audit, on other rows.
     """
 
     max_removed: float | None = None
@@ -86,6 +90,8 @@ class Policy:
     require_schema: bool = False
     require_trusted: bool = False
     allow_override: bool = True
+    allow_declared: bool = True
+    allow_holdout: bool = True
 
     def __post_init__(self) -> None:
         _check_number("max_removed", self.max_removed, 1, "a share from 0 to 1, such as 0.05")
@@ -154,6 +160,20 @@ class Policy:
             ),
         ]
         return [objection for broken, objection in rules if broken]
+
+    def objections_to(self, basis: str) -> list[str]:
+        """Why a model does not pass that its audit covers on these grounds."""
+        if basis == "declared" and not self.allow_declared:
+            return [
+                "The policy allows no model that is only declared to be trained on audited rows. "
+                "Fit it inside PoisonGuard."
+            ]
+        if basis == "holdout" and not self.allow_holdout:
+            return [
+                "The policy allows no calibrator or threshold fitted on rows that were not "
+                "audited. Put it inside PoisonGuard."
+            ]
+        return []
 
     def _removal(self, tally: Tally) -> tuple[bool, str]:
         limit = tally.max_removed if self.max_removed is None else self.max_removed

@@ -27,6 +27,7 @@ from poisonguard.tracking.gate.decision import (
     tag_version,
 )
 from poisonguard.tracking.store.client import STORE_ERRORS, Store, every
+from poisonguard.tracking.store.registry import server_store
 
 PROMPT_SOURCES = ("dummy-source", "prompt-template")  # MLflow allows a prompt no other source.
 WITHDRAWN = ("archived", "none")  # Taking a version out of use needs no audit.
@@ -150,8 +151,7 @@ class _Gate:
 
 @cache
 def _store() -> Store:
-    served_from = compat.open_server_stores()
-    return Store(served_from=served_from)
+    return server_store(compat.open_server_stores())
 
 
 def _message(kind: Any) -> Any:

@@ -15,11 +15,12 @@ from mlflow.exceptions import RestException
 from poisonguard.errors import GateError, InputError
 from poisonguard.report.policy import Policy, Tally
 from poisonguard.tracking import compat
-from poisonguard.tracking.gate.attestation import covering_audit
+from poisonguard.tracking.gate.attestation import Cover, cover
 from poisonguard.tracking.review.verdicts import VerdictLog, tally, verdict_log
 from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import Store, UnreadableError, while_reachable
 from poisonguard.tracking.store.locations import Location, locate, version_at
+from poisonguard.tracking.store.registry import version_source, version_tags
 
 OVERRIDE_TAG = "poisonguard.override"
 
@@ -34,6 +35,7 @@ class Decision:
     model: Location | None = None
     audit: Audit | None = None
     tally: Tally | None = None
+    cover: Cover | None = None
 
     @property
     def passed(self) -> bool:
@@ -42,7 +44,8 @@ class Decision:
     def __str__(self) -> str:
         audit = f"audit {self.audit.id} in run {self.audit.run_id}" if self.audit else ""
         if self.passed:
-            return f"Passed: {self.model_uri} is covered by {audit}."
+            caveat = self.cover.caveat if self.cover else ""
+            return f"Passed: {self.model_uri} is covered by {audit}.{caveat}"
         return f"Blocked: {self.model_uri}. {' '.join(self.reasons)}" + f" See {audit}." * bool(
             audit
         )
@@ -111,27 +114,29 @@ def promote(
 
 
 def _create_version(decision: Decision, name: str | None, tags: dict[str, Any]) -> ModelVersion:
-    source = decision.model_uri if decision.model is None else decision.model.uri
+    model = decision.model
+    source = decision.model_uri if model is None else version_source(model.uri, model.files)
     with compat.logging_paused():  # It prints "Successfully registered" too early.
-        return mlflow.register_model(source, name, tags=tags)
+        return mlflow.register_model(source, name, tags=version_tags(tags))
 
 
 def decide(store: Store, model_uri: str, policy: Policy, may_load: bool) -> Decision:
-    model = audit = counts = None
+    model = audit = counts = found = None
     version = version_at(store, model_uri)  # Read once, since an alias can move meanwhile.
     try:
         model = locate(store, version or model_uri)
         _check_active(store, model.run)
-        audit = covering_audit(store, model, may_load)
+        found = cover(store, model, may_load)
+        audit = found.audit
         _check_active(store, audit.run)
         audit.check_whole()
         counts = tally(audit, _verdicts(store, audit.run.info.experiment_id))
-        reasons = policy.objections(counts)
+        reasons = policy.objections(counts) + policy.objections_to(found.basis)
     except GateError as refusal:
         reasons = [str(refusal)]
     except UnreadableError as error:
         reasons = [f"Its audit cannot be read. {error} Restore the run's artifacts, or fit again."]
-    return Decision(model_uri, reasons, version, model, audit, counts)
+    return Decision(model_uri, reasons, version, model, audit, counts, found)
 
 
 def _check_active(store: Store, run: Run) -> None:
@@ -156,6 +161,7 @@ def admit(decision: Decision, policy: Policy, override: str | None, user: str) -
     """The tags for the model's version. Raises GateError if it is blocked and not overridden."""
     audit = decision.audit
     tags = {} if audit is None else {"poisonguard.audit": f"runs:/{audit.run_id}/{audit.folder}"}
+    tags |= decision.cover.tags if decision.cover else {}
     if decision.passed:
         return tags
     if override is None:
@@ -173,7 +179,7 @@ def admit(decision: Decision, policy: Policy, override: str | None, user: str) -
 
 
 def tag_version(store: Store, name: str, version: str, tags: dict[str, str]) -> None:
-    for key, value in tags.items():
+    for key, value in version_tags(tags).items():
         store.client.set_model_version_tag(name, version, key, value)
 
 

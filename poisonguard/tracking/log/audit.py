@@ -28,6 +28,7 @@ from poisonguard.tracking.review.queue import enqueue
 from poisonguard.tracking.store.audit_format import AUDIT_TAG, FORMAT, Audit, audit_ids, folder_of
 from poisonguard.tracking.store.client import Store, check_server, sha256, while_reachable
 from poisonguard.tracking.store.keys import Layout
+from poisonguard.tracking.store.runs import resumed
 from poisonguard.tracking.verdicts.questions import keep_questions
 
 
@@ -96,9 +97,8 @@ def run_for(guard: Any) -> Iterator[str]:
         yield run.info.run_id
         return
     own = _own_run(guard)
-    info = {} if own is None else {"run_id": own.info.run_id}
-    with mlflow.start_run(**info) as run:
-        yield run.info.run_id
+    with mlflow.start_run() if own is None else resumed(own) as started:
+        yield started.info.run_id
 
 
 def _own_run(guard: Any) -> Run | None:

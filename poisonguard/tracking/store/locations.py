@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,6 +14,7 @@ from mlflow.exceptions import MlflowException
 
 from poisonguard.errors import GateError, InputError
 from poisonguard.tracking.store.client import Store, every
+from poisonguard.tracking.store.registry import is_unity_catalog
 
 MODEL_ID = re.compile(r"(?<=/)m-[0-9a-f]{32}(?=/|$)")
 RUN_ID = re.compile(r"(?<=/)[0-9a-f]{32}(?=/)")
@@ -43,6 +44,9 @@ def locate(store: Store, model: str | ModelVersion) -> Location:
     version = version_at(store, model) if isinstance(model, str) else model
     uri = model if isinstance(model, str) else f"models:/{model.name}/{model.version}"
     with must_exist(f"model at {uri}"):
+        if version is not None and is_unity_catalog():  # Its copy must match the logged files.
+            copy = f"models:/{version.name}/{version.version}"
+            return replace(locate(store, str(version.source)), files=copy)
         if version is not None:  # Not its run_id or model_id, which are what a caller claimed.
             uri = store.client.get_model_version_download_uri(version.name, version.version)
         return _locate(store, uri.rstrip("/"))
