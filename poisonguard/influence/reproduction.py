@@ -1,5 +1,6 @@
 """Whether the rows and fit parameters that were given are those that the model was fitted with."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -44,7 +45,8 @@ def check_reproducible(fit: Fit) -> None:
 
     def refitted() -> np.ndarray:
         try:
-            again = refit(model, fit.data, everything)
+            with warnings.catch_warnings(action="ignore"):  # The user's own fit gave them.
+                again = refit(model, fit.data, everything)
         except (RefitError, TypeError) as error:
             cause = error.__cause__ or error
             raise InputError(f"The model cannot be fitted again ({cause}). {NEXT_STEP}") from error
@@ -56,7 +58,8 @@ def check_reproducible(fit: Fit) -> None:
     chance: list[float] = []
     while gap > max(chance, default=1e-12) and len(chance) < MOST_REFITS and chance[:2] != [0, 0]:
         chance.append(fit.distance(refitted() - first).mean())
-    if not chance or gap <= np.mean(chance) + DEVIATIONS * np.std(chance):
+    logs = np.log(np.add(chance, 1e-12))  # An erratic fit's distances span orders of magnitude.
+    if not chance or np.log(gap) <= max(logs.max(), logs.mean() + DEVIATIONS * logs.std()):
         return
     raise InputError(
         f"Fitted again on what it was given, this {type(model).__name__} predicts otherwise, by "

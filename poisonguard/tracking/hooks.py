@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 from poisonguard.audit import History
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
+from poisonguard.report import Report
 from poisonguard.tracking.autolog import wants_run, watches
 from poisonguard.tracking.gate.fingerprint import fingerprint, native_fingerprint
 from poisonguard.tracking.guarded import GUARDS, AuditLink, pipeline_fitting
@@ -73,6 +74,15 @@ def record(guard: Any, data: Dataset) -> None:
             "Log it later with poisonguard.log_audit(guard) or poisonguard.log_model(guard)."
         ):
             log_audit(guard)
+
+
+def record_batch(guard: Any, report: Report, data: Dataset) -> None:
+    """Log the report of `check_batch` if a run is active."""
+    if (run := _active_run(guard)) is not None:
+        from poisonguard.tracking.log.audit import log_report
+
+        with _warn_on_failure("The batch was checked, but its report was not logged."):
+            log_report(report, data, run.info.run_id, report.log_rows)
 
 
 def _active_run(guard: Any) -> Any:

@@ -26,13 +26,17 @@ from tests.guard.helpers import guarded, table, with_cluster
 UNEQUAL = "Repeated rows are evidence of planting, and a weight is not."
 
 
-@parametrize_with_checks(
+CHECKS = parametrize_with_checks(
     [PoisonGuard(LogisticRegression(max_iter=1000)), PoisonGuard(Ridge())],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": UNEQUAL,
         "check_sample_weight_equivalence_on_sparse_data": UNEQUAL,
     },
 )
+
+
+# scikit-learn 1.6 gives a generator, where pytest wants a list.
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -18,13 +18,14 @@ from poisonguard import Influence
 from poisonguard.influence.linear.exact_loo import FullSolves
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make
+from tests.versions import SKLEARN
 
 WEIGHTED = [
     (lm.LinearRegression(), "number", 4),
     (lm.LinearRegression(), "numbers", 50),
     (lm.LinearRegression(fit_intercept=False), "number", 50),
     (lm.Ridge(3), "numbers", 4),
-    (lm.Ridge([0.1, 30]), "numbers", 4),
+    (lm.Ridge(np.array([0.1, 30])), "numbers", 4),
     (lm.Ridge(fit_intercept=False), "number", 4),
     (lm.Ridge(1e-6), "number", 50),
     (lm.Ridge(), "numbers", 600),
@@ -92,7 +93,7 @@ def test_columns_far_from_zero_and_in_very_different_units():
     X, y, _ = make("number", rows=25)
     odd = X * [1e4, 1e-3, 1, 1] + [1.7e9, 0, 2020, 0]
     expected = Influence(lm.LinearRegression().fit(X, y), X, y).scores()
-    model = lm.LinearRegression(tol=1e-15).fit(odd, y)
+    model = lm.LinearRegression(**{"tol": 1e-15} if SKLEARN >= (1, 7) else {}).fit(odd, y)
     np.testing.assert_allclose(Influence(model, odd, y).scores(), expected, rtol=1e-6)
 
 

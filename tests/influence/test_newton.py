@@ -14,10 +14,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 from poisonguard import Influence
+from poisonguard.errors import InputError
 from poisonguard.influence import losses
 from poisonguard.influence.linear import exact_loo as full_solves
 from tests.influence import brute_force
 from tests.influence.brute_force import fitted, make
+from tests.versions import SKLEARN
 
 NEWTON, TIGHT = {"solver": "newton-cholesky", "tol": 1e-10}, {"tol": 1e-8, "max_iter": 10**6}
 SMOOTH = [
@@ -61,7 +63,8 @@ def test_smooth_losses_with_and_without_full_solves(estimator, kind, monkeypatch
 @pytest.mark.parametrize("classes", [2, 3])
 def test_l1_logistic(classes):
     X, y, _ = make(classes, rows=40, columns=6)
-    estimator = lm.LogisticRegression(l1_ratio=1, solver="saga", tol=1e-6, max_iter=10**5)
+    l1 = {"l1_ratio": 1} if SKLEARN >= (1, 8) else {"penalty": "l1"}
+    estimator = lm.LogisticRegression(**l1, solver="saga", tol=1e-6, max_iter=10**5)
     assert_faithful(analysed(estimator, X, y).scores(), brute_force.scores(estimator, X, y))
 
 
@@ -71,9 +74,9 @@ def test_l1_logistic(classes):
     [
         (lm.RidgeCV(), "number", lambda m: lm.Ridge(m.alpha_)),
         (lm.RidgeClassifierCV(), 3, lambda m: lm.RidgeClassifier(m.alpha_)),
-        (lm.LassoCV(alphas=5, cv=2), "number", lambda m: lm.Lasso(m.alpha_, **TIGHT)),
+        (lm.LassoCV(alphas=[0.3, 0.03], cv=2), "number", lambda m: lm.Lasso(m.alpha_, **TIGHT)),
         (
-            lm.ElasticNetCV(l1_ratio=[0.2, 0.8], alphas=3, cv=2),
+            lm.ElasticNetCV(l1_ratio=[0.2, 0.8], alphas=[0.3, 0.03], cv=2),
             "number",
             lambda m: lm.ElasticNet(m.alpha_, l1_ratio=m.l1_ratio_, **TIGHT),
         ),
@@ -169,7 +172,8 @@ def test_other_objectives_are_really_refitted(estimator):
 
 def test_a_target_encoder_is_really_refitted():
     X, y, _ = make("number", rows=15)
-    model = make_pipeline(TargetEncoder(cv=KFold(3)), lm.Ridge()).fit(X.round(), y)
+    folds = {"cv": KFold(3)} if SKLEARN >= (1, 9) else {"cv": 3, "shuffle": False}
+    model = make_pipeline(TargetEncoder(**folds), lm.Ridge()).fit(X.round(), y)
     assert "refits" in Influence(model, X.round(), y).engine
 
 
@@ -195,9 +199,10 @@ def test_an_unconverged_fit_gets_no_formula(estimator):
     [lm.Ridge(), lm.LogisticRegression(), svm.SVC(), svm.LinearSVC(), KernelRidge()],
     ids=str,
 )
-def test_a_model_fitted_on_other_answers_gets_no_formula(estimator):
+def test_a_model_fitted_on_other_answers_is_refused(estimator):
     X, y, _ = make(2)
-    assert "refits" in Influence(fitted(estimator, X, y), X, np.r_[1 - y[:8], y[8:]]).engine
+    with pytest.raises(InputError, match="predicts otherwise"):
+        Influence(fitted(estimator, X, y), X, np.r_[1 - y[:8], y[8:]])
 
 
 @pytest.mark.parametrize(

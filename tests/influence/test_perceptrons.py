@@ -18,9 +18,12 @@ from poisonguard.influence.neural import engine as networks
 from poisonguard.influence.neural import mlp as perceptrons
 from tests.influence.nonconvex_cases import MLP
 from tests.influence.test_boosting import assert_close, rows
+from tests.versions import SKLEARN
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 CONVERGED = {"solver": "lbfgs", "tol": 1e-9, "max_iter": 2000, "random_state": 0}
+
+needs_weights = pytest.mark.skipif(SKLEARN < (1, 7), reason="retraining needs sample_weight")
 
 
 def retrained_changes(model, X, y, weights, new, removed, **settings):
@@ -38,12 +41,13 @@ def retrained_changes(model, X, y, weights, new, removed, **settings):
     ("model", "classes"),
     [
         (MLPRegressor(activation="tanh"), 0),
-        (MLPRegressor(activation="identity", loss="poisson"), 0),
+        *([(MLPRegressor(activation="identity", loss="poisson"), 0)] if SKLEARN >= (1, 7) else []),
         (MLPClassifier(activation="logistic"), 2),
         (MLPClassifier(activation="tanh"), 3),
     ],
     ids=repr,
 )
+@needs_weights
 def test_a_converged_network_agrees_with_retraining(model, classes):
     X, y, weights = rows(300, classes)
     model.set_params(hidden_layer_sizes=(3,), alpha=2, **CONVERGED).fit(X, y, sample_weight=weights)
@@ -52,6 +56,7 @@ def test_a_converged_network_agrees_with_retraining(model, classes):
     assert_close(engine.changes(X[:30])(np.arange(12)), true, 0.1)
 
 
+@needs_weights
 def test_the_longest_steps_of_a_converged_network_are_solved_in_full():
     X, y, _ = rows(150, 3)
     model = MLPClassifier((5,), "tanh", alpha=0.3, **CONVERGED).fit(X, y)
@@ -62,6 +67,7 @@ def test_the_longest_steps_of_a_converged_network_are_solved_in_full():
     assert np.median(errors / np.linalg.norm(true, axis=(1, 2))) < 0.05
 
 
+@needs_weights
 def test_a_smooth_network_that_stopped_early_agrees_with_further_training():
     X, y = load_digits(return_X_y=True)
     X, y, new = X[:400] / 16, y[:400], X[400:500] / 16
@@ -76,6 +82,7 @@ def test_a_smooth_network_that_stopped_early_agrees_with_further_training():
     assert np.corrcoef(local[highest], true)[0, 1] > 0.9
 
 
+@needs_weights
 def test_a_relu_network_at_its_minimum_resists_removals_at_its_kinks(monkeypatch):
     X, y, _ = rows(400, 2)
     model = MLPClassifier((6,), alpha=1, **CONVERGED).fit(X, y)
@@ -118,6 +125,7 @@ def test_sparse_rows_score_like_dense_ones():
     np.testing.assert_allclose(compressed, dense, rtol=1e-4)
 
 
+@needs_weights
 def test_several_labels_a_row_agree_with_retraining():
     X, y, weights = rows(300, 2)
     y = np.c_[y, X[:, 2] + X[:, 3] ** 3 > 0]

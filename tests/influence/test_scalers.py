@@ -114,7 +114,7 @@ def test_a_scaler_fitted_on_other_rows_is_held_fixed():
 
 def test_scaled_words_are_not_made_dense():
     rng = np.random.default_rng(0)
-    X, y = sparse.random_array((2000, 3000), density=0.002, rng=rng), rng.normal(size=2000)
+    X, y = sparse.random_array((2000, 3000), density=0.002, random_state=rng), rng.normal(size=2000)
     model = make_pipeline(pre.MaxAbsScaler(), lm.Ridge(tol=1e-8)).fit(X.tocsr(), y)
     assert Influence(model, X.tocsr(), y).engine == "exact leave-one-out, preprocessing held fixed"
 

@@ -57,7 +57,7 @@ def test_local_and_global_scores_on_new_rows():
 
 def test_local_scores_never_make_all_their_rows_dense():
     rng = np.random.default_rng(0)
-    X = sparse.csr_matrix(sparse.random_array((300, 40_000), density=0.005, rng=rng))
+    X = sparse.csr_matrix(sparse.random_array((300, 40_000), density=0.005, random_state=rng))
     influence, new = analysed(LOGISTIC, X, np.arange(300) % 2), sparse.vstack([X] * 4)
     tracemalloc.start()
     influence.local(new)

@@ -3,12 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from inspect import signature
 from typing import Any
 
 import numpy as np
+from sklearn.utils.class_weight import compute_class_weight
 
 from poisonguard.influence.engine import Fit
 from poisonguard.influence.matrices import over
+
+# Before scikit-learn 1.7, every model's "balanced" counts rows.
+BALANCES_WEIGHTS = "sample_weight" in signature(compute_class_weight).parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +83,8 @@ def by_class(fit: Fit, *, count_weights: bool, own_output: bool = False) -> Weig
         each = each[..., None, :]
         return np.where(np.eye(len(classes), dtype=bool), each, 1.0) if own_output else each
 
-    counts = fit.weights if count_weights else np.ones(len(fit.data))
     codes = np.searchsorted(classes, fit.data.y)
-    return Weighting(fit.weights, codes, counts, factors, given == "balanced")
+    return Weighting(fit.weights, codes, _counts(fit, count_weights), factors, given == "balanced")
 
 
 def against_the_rest(fit: Fit, given: Any) -> Weighting:
@@ -96,7 +100,11 @@ def against_the_rest(fit: Fit, given: Any) -> Weighting:
         return np.ones_like(own) * np.where(positive, given.get(1, 1.0), given.get(0, 1.0))
 
     codes = np.searchsorted(fit.model.classes_, fit.data.y)
-    return Weighting(fit.weights, codes, fit.weights, factors, given == "balanced")
+    return Weighting(fit.weights, codes, _counts(fit, True), factors, given == "balanced")
+
+
+def _counts(fit: Fit, count_weights: bool) -> np.ndarray:
+    return fit.weights if count_weights and BALANCES_WEIGHTS else np.ones(len(fit.data))
 
 
 def _one_class(fit: Fit) -> np.ndarray:

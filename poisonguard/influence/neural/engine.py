@@ -62,7 +62,12 @@ class NetworkEngine:
     loss: Derivatives  # Of each training row, unweighted.
     weights: np.ndarray
     inverse: DampedInverse
-    method = Method("network, by a damped Newton step (influence function)")
+    checks_rows: bool = True
+
+    @property
+    def method(self) -> Method:
+        name = "network, by a damped Newton step (influence function)"
+        return Method(name, checks_rows=self.checks_rows)
 
     def changes(self, X: Any) -> Changes:
         width = row_width(self.network, self.loss)

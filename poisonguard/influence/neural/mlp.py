@@ -11,6 +11,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.utils import check_array
 
 from poisonguard.data.containers import n_rows, take
+from poisonguard.estimators.predictions import predictions
 from poisonguard.influence.engine import Engine, Fit
 from poisonguard.influence.neural.base import (
     BINARY,
@@ -19,6 +20,7 @@ from poisonguard.influence.neural.base import (
     POISSON,
     REGRESSION,
     Block,
+    Head,
     Kinks,
     Layout,
 )
@@ -40,6 +42,7 @@ ACTIVATIONS: dict[str, tuple[Function, Function]] = {
     "tanh": (np.tanh, lambda a: 1 - a * a),
     "relu": (lambda z: np.maximum(z, 0), lambda a: a > 0),
 }
+LOSS_MARGIN = 1.1  # The recorded loss is a mean over the last epoch. Past this, refits decide.
 DIFFERENCE = 1e-7  # Near the square root of float64's precision, where a difference errs least.
 
 
@@ -49,7 +52,22 @@ def build(fit: Fit) -> Engine | None:
     head = HEADS[fit.model.out_activation_]
     if head is BINARY and fit.model.n_outputs_ > 1:
         head = MULTILABEL
-    return network_engine(fit, Perceptron(fit.model), head, fit.weights)
+    engine = network_engine(fit, Perceptron(fit.model), head, fit.weights)
+    return engine and replace(engine, checks_rows=_gives_loss(fit, head))  # type: ignore[type-var]
+
+
+def _gives_loss(fit: Fit, head: Head) -> bool:
+    """Whether the rows give no worse a loss than training ended on, or no refit could tell."""
+    model, y = fit.model, fit.data.y
+    is_resumed = model.warm_start or len(getattr(model, "loss_curve_", ())) > model.n_iter_
+    if is_resumed or head not in (REGRESSION, BINARY, MULTICLASS):
+        return True
+    values = predictions(model, fit.data.X)
+    if head is REGRESSION:
+        each = ((values - y.reshape(len(y), -1)) ** 2).mean(axis=1) / 2
+    else:
+        each = -np.log(values[y.reshape(-1, 1) == model.classes_].clip(1e-15))
+    return bool(np.average(each, weights=fit.weights) <= LOSS_MARGIN * model.loss_)
 
 
 class Perceptron:

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn import ensemble, tree
-from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
+from sklearn.utils.class_weight import compute_sample_weight
 
 from poisonguard.data.containers import n_rows
 from poisonguard.influence.engine import Changes, Engine, Fit, Method
 from poisonguard.influence.estimates import corrected_bound
+from poisonguard.influence.matrices import over
 from poisonguard.influence.probing import blocks, shown
 from poisonguard.utils.progress import track
 
@@ -53,11 +54,15 @@ class Nodes:
 def build(fit: Fit) -> Engine | None:
     if type(fit.model) not in TREES + FORESTS or (fit.output != "target" and fit.data.y.ndim > 1):
         return None
+    return _read(fit, by_weight=True) or _read(fit, by_weight=False)
+
+
+def _read(fit: Fit, by_weight: bool) -> Engine | None:
     trees = [each.tree_ for each in getattr(fit.model, "estimators_", [fit.model])]
     starts = np.cumsum([0] + [each.node_count for each in trees[:-1]])
     leaves, targets = fit.model.apply(fit.data.X).reshape(len(fit.data), -1), _answers(fit)
     weights, parts = np.empty(leaves.shape, np.float32), []
-    for t, bag in enumerate(track(_bags(fit), "Reading trees", len(trees), fit.verbose)):
+    for t, bag in enumerate(track(_bags(fit, by_weight), "Reading trees", len(trees), fit.verbose)):
         if len(bag) != len(leaves) or not _gives_leaves(trees[t], leaves[:, t], bag, targets):
             return None
         weights[:, t] = bag
@@ -167,24 +172,32 @@ def _answers(fit: Fit) -> np.ndarray:
     return (y if fit.output == "target" else y == fit.model.classes_).astype(float)
 
 
-def _bags(fit: Fit) -> Iterator[np.ndarray]:
-    """Each tree's row weights. A bootstrap has already drawn its rows by their own weights."""
+def _bags(fit: Fit, by_weight: bool) -> Iterator[np.ndarray]:
+    """Each tree's row weights.
+
+    Newer releases of scikit-learn draw a bootstrap, and balance a forest's classes, `by_weight`.
+    Older ones do both by rows, and multiply the weights in afterwards.
+    """
     model, y = fit.model, fit.data.y
-    class_weight = getattr(model, "class_weight", None)
-    if getattr(model, "bootstrap", False):
-        for bag in model.estimators_samples_:
-            counts = np.bincount(bag, minlength=len(y))
-            if class_weight == "balanced_subsample" and len(counts) == len(y):
-                counts = counts * compute_sample_weight("balanced", y, indices=bag)
-            yield counts
+    class_weight, weights = getattr(model, "class_weight", None), fit.weights
+    is_drawn = getattr(model, "bootstrap", False)
+    by_bag = is_drawn and class_weight == "balanced_subsample"
+    if isinstance(class_weight, str) and by_weight and type(model) in FORESTS:
+        codes = np.searchsorted(model.classes_, y)
+        totals = np.bincount(codes, weights)
+        weights = weights * over(totals)[codes] * totals.mean()
+    elif class_weight and not by_bag:
+        named = "balanced" if isinstance(class_weight, str) else class_weight
+        weights = weights * compute_sample_weight(named, y)
+    if not is_drawn:
+        yield from [weights] * len(getattr(model, "estimators_", [model]))
         return
-    if isinstance(class_weight, str) and type(model) in FORESTS:  # These balance by weight.
-        each = compute_class_weight(
-            "balanced", classes=model.classes_, y=y, sample_weight=fit.weights
-        )
-        class_weight = dict(zip(model.classes_, each, strict=True))
-    weights = fit.weights * (compute_sample_weight(class_weight, y) if class_weight else 1)
-    yield from [weights] * len(getattr(model, "estimators_", [model]))
+    for bag in model.estimators_samples_:
+        counts = np.bincount(bag, minlength=len(y))
+        if len(counts) == len(y):
+            counts = counts * (1 if by_weight else weights)
+            counts = counts * (compute_sample_weight("balanced", y, indices=bag) if by_bag else 1)
+        yield counts
 
 
 def _gives_leaves(fitted: Any, leaf: np.ndarray, weights: np.ndarray, targets: np.ndarray) -> bool:
