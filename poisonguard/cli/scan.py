@@ -52,7 +52,7 @@ def scan(
     ] = None,
     log_rows: Annotated[bool, typer.Option(help="Log row values, not only positions.")] = True,
     approved_model: Annotated[
-        str | None, typer.Option(metavar="URI", help="Trust the rows of this approved model.")
+        str | None, typer.Option(metavar="URI", help="Test new rows against this approved model's.")
     ] = None,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
@@ -110,7 +110,7 @@ def scan(
             with replacing(report) as page:
                 page.write(guard.report_.to_html().encode(errors="backslashreplace"))
     if as_json:
-        typer.echo(json.dumps(_result(problem, guard.report_.shareable()) | logged))
+        typer.echo(json.dumps(result(problem, guard.report_) | logged))
     else:
         say(_summary(guard.report_, logged, outputs))
     if not guard.report_.passed:
@@ -150,7 +150,8 @@ def _fit(
         return {"run_id": run_id, "model_uri": log_model(guard, name="model").model_uri}
 
 
-def _result(problem: "Task", report: "Report") -> dict[str, Any]:
+def result(problem: "Task", report: "Report") -> dict[str, Any]:
+    """What `--json` prints."""
     findings = [
         {
             "outcome": finding.outcome,
@@ -159,7 +160,7 @@ def _result(problem: "Task", report: "Report") -> dict[str, Any]:
             "shift": finding.shift,
             "reason": str(finding),
         }
-        for finding in report.findings
+        for finding in report.shareable().findings
     ]
     return {
         "format": JSON_FORMAT,

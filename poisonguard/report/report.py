@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from poisonguard.findings import Finding, Verdict, mask
+from poisonguard.findings import Finding, Verdict, count_rows, mask
 from poisonguard.report.policy import Policy
 
 if TYPE_CHECKING:  # The gate reads reports, and need not wait for scikit-learn.
@@ -78,6 +78,9 @@ class Report:
     @property
     def reasons(self) -> list[str]:
         """Why the default policy blocks the model, each with the next step. Empty if it passes."""
+        if self.batch:
+            count = count_rows(int((self.flagged | self.held).sum()))
+            return [f"Keep the {count} flagged or held out of training."] * bool(self.findings)
         return Policy().objections(self)
 
     @property

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from poisonguard.findings import Finding, count_rows
+from poisonguard.report.policy import Tally
 from poisonguard.utils.formatting import amount, number, percent, plain
 
 if TYPE_CHECKING:
@@ -32,22 +33,32 @@ TITLES = {
 
 def headline(report: "Report") -> str:
     """The outcome in one sentence. It holds nothing from the data but counts."""
-    flagged, held = int(report.flagged.sum()), int(report.held.sum())
-    total = count_rows(report.n_rows)
-    if report.batch:
-        total = total.replace(" ", " new ")
-        if report.passed:
-            return f"Accepted: nothing suspicious in {total}."
-        return f"Rejected: {flagged:,} of {total} flagged, {held:,} held."
-    done = "flagged but still in the model" if report.trained_on_flagged else "flagged and removed"
-    if flagged:
-        found = f"{flagged:,} of {total} ({percent(flagged / report.n_rows)}) {done}"
-        found += f", {held:,} held for review" if held else ""
-    elif held:
-        found = f"{held:,} of {total} held for review"
-    else:
-        found = f"nothing flagged in {total}"
-    return f"{'Passed' if report.passed else 'Blocked'}: {found}."
+    counts = Tally.of(report)
+    if not report.batch:
+        return outcome(counts, report.passed)
+    total = count_rows(counts.rows).replace(" ", " new ")
+    if report.passed:
+        return f"Accepted: nothing suspicious in {total}."
+    return f"Rejected: {counts.flagged:,} of {total} flagged, {counts.held:,} held."
+
+
+def outcome(counts: Tally, passed: bool, kept: int = 0) -> str:
+    """Where an audit stands, once a person has `kept` so many of its held rows."""
+    parts = {
+        "flagged and removed": counts.flagged - counts.flagged_in_model,
+        "flagged but still in the model": counts.flagged_in_model,
+        "dropped but still in the model": counts.dropped_in_model,
+        "held for review": counts.held,
+        "kept after review": kept,
+    }
+    found: list[str] = []
+    total = count_rows(counts.rows)
+    for state, count in parts.items():
+        share = f" ({percent(count / counts.rows)})" * state.startswith("flagged")
+        if count:
+            found.append(f"{count:,} {state}" if found else f"{count:,} of {total}{share} {state}")
+    text = ", ".join(found) or f"nothing flagged in {total}"
+    return f"{'Passed' if passed else 'Blocked'}: {text}."
 
 
 def next_step(report: "Report") -> str:
@@ -56,9 +67,11 @@ def next_step(report: "Report") -> str:
         return "The rows can be added to the training data."
     if report.batch:
         return "Keep these rows out of the training data, and find out where they came from."
-    if not report.passed:
-        return " ".join(report.reasons)
-    if report.flagged.any():
+    return " ".join(report.reasons) or after_passing(Tally.of(report))
+
+
+def after_passing(counts: Tally) -> str:
+    if counts.flagged > counts.dropped:
         return "The cleaned model can be registered. Find out where the flagged rows came from."
     return "The model can be registered."
 

@@ -1,28 +1,41 @@
-"""Findings as markdown cards for the review queue. Whatever comes from the data stays text."""
+"""Findings as markdown cards for the review queue. Whatever comes from the data stays text.
+
+A card has two halves. The queue's list shows the start of each unrendered, so both open plainly.
+"""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from poisonguard.data.dataset import Dataset
 from poisonguard.findings import Finding, count_rows
-from poisonguard.report import Report
-from poisonguard.report.policy import NEVER_FITTED
-from poisonguard.report.summary import subject
+from poisonguard.report import Report, summary
+from poisonguard.report.policy import NEVER_FITTED, in_model
+from poisonguard.tracking.review.markdown import escaped, listing, table
 from poisonguard.utils.formatting import amount, plain
+
+if TYPE_CHECKING:
+    from poisonguard.explain.comparison import Comparison
 
 MAX_CARDS = 25  # About what one person answers with care in a sitting.
 PREVIEW_CHARACTERS = 1000  # The width of MLflow's columns for the two halves of a card.
-SAMPLE_ROWS = 4
-SAMPLE_COLUMNS = 12
-NAME_CHARACTERS = 40
-LINE_CHARACTERS = 360  # One column's cells together, so that a long text leaves room for others.
+RESERVED = 330  # Of the first half, for the standing answer and the link to the report.
+SUSPECTS, ORDINARY = 3, 2  # Rows; a card is narrow.
+MOST_COLUMNS = 10
+SHORT = 24  # Characters. Longer cells need a line each, and shorter ones can stand side by side.
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|!#&~$]")
-# Bare addresses become links even when escaped. An invisible word joiner breaks them up.
-_ADDRESS = re.compile(r"(?i)(?<=:)(?=/)|(?<=www)(?=\.)|(?=@)")
+_CHOICES = {
+    "held": "**Keep** leaves {0} in, and lifts this hold on the model. **Drop** keeps the model "
+    "blocked, and every later fit leaves {0} out.",
+    "removed": "**Keep** puts {0} back in at the next fit. **Drop** keeps {0} out of every "
+    "later fit. Neither changes this model.",
+    "flagged": "**Keep** accepts {0} in this model and later ones. **Drop** keeps the model "
+    "blocked, and every later fit leaves {0} out.",
+}
+_STATES = {"held": "Held", "removed": "Already removed", "flagged": "Flagged but in the model"}
 
 
 @dataclass(frozen=True)
@@ -32,81 +45,92 @@ class Card:
     outcome: str
     first: int
     last: int
+    title: str
     reason: str
     sample: str
+    blocks: bool  # Whether the gate waits for its answer.
 
 
 def cards_for(report: Report, data: Dataset | None) -> list[Card]:
-    """At most MAX_CARDS, worst first. Without `data` they show positions only.
+    """At most MAX_CARDS: held findings, then flagged ones. Without `data` they show no values.
 
-    Held findings get their places first, since they block the gate. If they are too many, the
-    last card stands for the rest of them.
+    If the held findings are too many, the last card stands for the rest of them.
     """
     numbered = [pair for pair in enumerate(report.findings, 1) if pair[1].kind not in NEVER_FITTED]
     held = [pair for pair in numbered if pair[1].outcome == "held"]
     flagged = [pair for pair in numbered if pair[1].outcome == "flagged"]
-    rest = held[MAX_CARDS - 1 :] if len(held) > MAX_CARDS else []
-    chosen = sorted((held + flagged)[: MAX_CARDS - bool(rest)])
-    cards = [_card(number, finding, report, data) for number, finding in chosen]
-    return [*cards, _rest(rest, data)] if rest else cards
+    spans = [(number, number, finding) for number, finding in (held + flagged)[:MAX_CARDS]]
+    if len(held) > MAX_CARDS:
+        rest = held[MAX_CARDS - 1 :]
+        rows = np.concatenate([finding.rows for _, finding in rest])
+        reason = "One answer here covers them all. The report lists them one by one."
+        kind = f"the other {len(rest):,} held findings"
+        spans[-1] = rest[0][0], rest[-1][0], Finding(rows, kind, "held", reason)
+    if data is None:
+        return [_card(report, *span[:2], replace(span[2], where=""), None) for span in spans]
+
+    from poisonguard.explain.comparison import compare  # The gate need not load scikit-learn.
+
+    comparisons = compare(data, [span[2] for span in spans], ~report.flagged & ~report.held)
+    return [_card(report, *span, each) for span, each in zip(spans, comparisons, strict=True)]
 
 
-def escaped(text: str) -> str:
-    r"""One line of text that markdown shows as it is.
+def _card(
+    report: Report, first: int, last: int, finding: Finding, comparison: "Comparison | None"
+) -> Card:
+    from poisonguard.report.removal import with_and_without
 
-    >>> print(escaped("![x](y) | <b>"))
-    \!\[x\](y) \| \<b\>
-    """
-    return _ADDRESS.sub("\u2060", _MARKUP.sub(r"\\\g<0>", text))
+    blocks, them = in_model(finding, report), "it" if len(finding.rows) == 1 else "them"
+    state = finding.outcome if blocks else "removed"
+    number = f" (finding {first})" * (first == last)
+    title = f"{_STATES[state]}: {summary.subject(finding)}. {summary.title(finding)}{number}."
+    reason = plain(finding, PREVIEW_CHARACTERS)
+    words = [] if comparison is None else comparison.words
+    if any(word not in finding.where for word in words):
+        reason += f" Telling words: {', '.join(plain(word, 20) for word in words)}."
+    # What the first half cannot hold opens the second.
+    reason, more = _split(escaped(reason), PREVIEW_CHARACTERS - RESERVED - len(title))
 
-
-def _card(number: int, finding: Finding, report: Report, data: Dataset | None) -> Card:
-    state = "Held: it blocks the model" if finding.outcome == "held" else "Flagged"
-    head = f"**Finding {number}: {subject(finding)}.** {state}."
+    effect = "" if comparison is None else escaped(with_and_without(report, finding))
     if finding.shift is not None:
-        head += f" Removing it moves predictions by **{amount(finding.shift, report.output)}**."
-    reason = escaped(plain(finding.reason if data is None else finding, PREVIEW_CHARACTERS))
-    text = f"{head}\n\n{reason}"
-    text = text if len(text) <= PREVIEW_CHARACTERS else text[: PREVIEW_CHARACTERS - 1] + "…"
-    return Card(finding.outcome, number, number, text, _sample(finding.rows, finding.columns, data))
-
-
-def _rest(rest: list[tuple[int, Finding]], data: Dataset | None) -> Card:
-    rows = np.concatenate([finding.rows for _, finding in rest])
-    text = (
-        f"**The other {len(rest):,} held findings: {count_rows(len(rows))}.** One answer here "
-        "covers them all. To answer them one by one, use `poisonguard review`."
-    )
-    return Card("held", rest[0][0], rest[-1][0], text, _sample(rows, (), data))
-
-
-def _sample(rows: np.ndarray, named: tuple[str, ...], data: Dataset | None) -> str:
-    """Some of the rows side by side, since a card is narrow, with as many columns as fit."""
-    shown = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_ROWS)).astype(int)]
-    columns = [] if data is None else _cells(shown, named, data)
-    head = "|" + "".join(f"|row {row}" for row in shown) + "|\n" + "|---" * (len(shown) + 1) + "|"
-    more = f"\n\n{len(shown)} of {count_rows(len(rows))}." if len(rows) > len(shown) else ""
-    for name, cells in columns:
-        texts = [
-            plain(name, NAME_CHARACTERS),
-            *(plain(c, LINE_CHARACTERS // len(shown)) for c in cells),
-        ]
-        line = f"\n|{'|'.join(map(escaped, texts))}|"
-        head += line if len(head + line + more) <= PREVIEW_CHARACTERS else ""
-    return head + more
-
-
-def _cells(rows: np.ndarray, named: tuple[str, ...], data: Dataset) -> list[tuple[str, list[Any]]]:
-    """The answer, the user's own row labels, and the columns that the finding names, first."""
-    sample = data.take(rows)
-    columns = [(name, cells.tolist()) for name, cells in sample.targets.iloc[:, :2].items()]
-    if data.index is not None:
-        columns.append(("index", data.index[rows].tolist()))
-    if data.is_sparse:
-        filled = np.argsort(-sample.features.getnnz(axis=0), kind="stable")[:SAMPLE_COLUMNS]
-        others = [(f"x{j}", sample.features[:, j].toarray().ravel()) for j in filled]
+        shift = amount(finding.shift, report.output)
+        effect = f"Removing {them} moves all predictions by {shift} on average. {effect}".strip()
+    opening = "\n\n".join(filter(None, [_split(more, PREVIEW_CHARACTERS // 3)[0], effect]))
+    choices = _CHOICES[state].format(them)
+    room = PREVIEW_CHARACTERS - len(opening + choices) - 4
+    if comparison is None:
+        rows = f"Positions: {plain(', '.join(map(str, finding.rows[:50])), 120)}."
     else:
-        others = list(sample.features.items())
-    others = ([] if sample.provenance is None else list(sample.provenance.items())) + others
-    others.sort(key=lambda column: column[0] not in named)
-    return columns + [(name, cells.tolist()) for name, cells in others[:SAMPLE_COLUMNS]]
+        rows = _rows(comparison, len(finding.rows), room)
+    sample = "\n\n".join(filter(None, [opening, rows, choices]))
+    return Card(finding.outcome, first, last, title, reason, sample, blocks)
+
+
+def _split(text: str, most: int) -> tuple[str, str]:
+    """The words that fit, and the rest. No escape is parted from its character."""
+    if len(text) <= most:
+        return text, ""
+    head = re.sub(r"\s\S{0,40}$|\\+$", "", text[: most - 1])
+    return f"{head}…", f"…{text[len(head) :].lstrip()}"
+
+
+def _rows(comparison: "Comparison", size: int, room: int) -> str:
+    """Suspect and ordinary rows, with as much of the columns that matter as there is room for."""
+    from poisonguard.explain.comparison import excerpt
+
+    suspects, ordinary = comparison.suspects[:SUSPECTS], comparison.ordinary[:ORDINARY]
+    cells = pd.concat([suspects, ordinary]).iloc[:, :MOST_COLUMNS].astype(object)
+    cells.index = [f"row {n}" for n in suspects.index] + [f"ordinary {n}" for n in ordinary.index]
+    note = f"{len(suspects)} of the {count_rows(size)}" if size > len(suspects) else "Shown"
+    note += " beside the most similar ordinary ones." if len(ordinary) else "."
+
+    is_long = cells.map(lambda cell: len(plain(cell)) > SHORT).any().to_numpy()
+    has_text = is_long[comparison.leading :][:3].any()
+    widest = comparison.leading + 1 + is_long[comparison.leading :].argmax()
+    for columns in range(widest if has_text else cells.shape[1], 0, -1):
+        for width in range(300, 0, -10) if has_text else [SHORT]:
+            texts = cells.iloc[:, :columns].map(excerpt, words=comparison.words, width=width)
+            text = f"{listing(texts) if has_text else table(texts.T)}\n\n{note}"
+            if len(text) <= room:
+                return text
+    return ""
