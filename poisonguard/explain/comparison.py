@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from poisonguard.data.columns import column_kind
 from poisonguard.data.dataset import Dataset
-from poisonguard.explain.features import FeatureTable
+from poisonguard.explain.features import FeatureTable, as_words
 from poisonguard.explain.prediction import cells
 from poisonguard.explain.recheck import with_index
 from poisonguard.findings import Finding
@@ -110,7 +110,7 @@ def _words(texts: pd.Series, usual: pd.Series) -> list[str]:
     if len(texts) < FEWEST_FOR_WORDS or not len(usual):
         return []
     here, there = (
-        part.astype(str).fillna("").map(lambda text: [*dict.fromkeys(split(text))])
+        as_words(part).fillna("").map(lambda text: [*dict.fromkeys(split(text))])
         for part in (texts, usual.iloc[: 2 * SET_ROWS])
     )
     here, there = (part.explode().value_counts() / len(part) for part in (here, there))

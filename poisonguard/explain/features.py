@@ -11,6 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from poisonguard.data.columns import column_kind
 from poisonguard.data.containers import unique_names
 from poisonguard.data.periods import as_dates
+from poisonguard.utils.formatting import visible
 
 MOST_COLUMNS = 1000  # Enough for every pixel of a small image; wider tables are thinned evenly.
 MOST_LEVELS = 30  # Rarer categories than a column's 30th cannot hold more than 3% of the rows.
@@ -83,6 +84,14 @@ def affordable(n_features: int) -> int:
     return int(np.clip(CELLS // max(n_features, 1), 2000, 20_000))
 
 
+def as_words(cells: pd.Series) -> pd.Series:
+    """The cells as text. Broken characters, which Arrow refuses, are spelled out."""
+    try:
+        return cells.astype(str).where(cells.notna())
+    except UnicodeError:
+        return cells.map(lambda cell: visible(str(cell)), na_action="ignore")
+
+
 def _features(column: pd.Series, rows: np.ndarray) -> list[Feature]:
     name, cells = str(column.name), column.iloc[rows]
     missing = [Feature(name, "missing")] if cells.isna().any() else []
@@ -91,8 +100,8 @@ def _features(column: pd.Series, rows: np.ndarray) -> list[Feature]:
     )
     if kind == "number" or kind == "date":
         return [Feature(name, kind), *missing]
-    counts = cells.dropna().astype(str).value_counts()
-    if len(counts) == 2 and set(column.astype(str).unique()) == set(counts.index):
+    counts = as_words(cells.dropna()).value_counts()
+    if len(counts) == 2 and set(as_words(column).unique()) == set(counts.index):
         return [Feature(name, "category", *counts.index)]
     if kind == "text":
         split = CountVectorizer().build_analyzer()
@@ -114,7 +123,7 @@ def _read(cells: pd.Series, kind: Kind, levels: list[Any]) -> np.ndarray:
         return ((dates - pd.Timestamp(0).as_unit("s")) / pd.Timedelta(seconds=1)).to_numpy()[
             :, None
         ]
-    codes, texts = pd.factorize(cells.astype(str).fillna("" if kind == "word" else np.nan))
+    codes, texts = pd.factorize(as_words(cells).fillna("" if kind == "word" else np.nan))
     if kind == "category":
         wanted = texts.get_indexer(levels)
         return (codes[:, None] == wanted) & (wanted >= 0)

@@ -78,7 +78,7 @@ def cells(data: Dataset, rows: np.ndarray, entries: int | None = ENTRIES) -> pd.
     """
     part = data.take(rows) if len(rows) else data.take(np.zeros(1, int))
     if part.originals is not None:
-        features = pd.DataFrame({"original": part.originals})
+        features = pd.DataFrame({"original": part.originals}, dtype=object)
     elif data.is_sparse:
         name = "entries" if entries is None else "largest entries"
         features = pd.DataFrame({name: [_entries(row, entries) for row in part.features]})

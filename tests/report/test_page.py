@@ -4,6 +4,7 @@ import pickle
 import re
 import shutil
 from dataclasses import replace
+from decimal import Decimal
 from html import unescape
 from io import BytesIO
 
@@ -25,6 +26,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from poisonguard import PoisonGuard
 from poisonguard.findings import Finding
 from poisonguard.report import plots, summary
+from poisonguard.tracking.review.cards import cards_for
 from poisonguard.utils.formatting import percent
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
@@ -248,7 +250,13 @@ def cases():
     texts = [" ".join(rng.choice(["aa", "bb", "cc", "dd", "ee"], 5)) for _ in y]
     index = pd.MultiIndex.from_arrays([np.arange(120) % 7, np.arange(120) % 2])
     clashing = pd.DataFrame(X[:, :4], index, ["row", "index", "influence", "target"])
+    odd = [[1, "one", None], [2**80], ["caf\udce9"], [1j], [Decimal("1.10")], [[1, "a"]], [b"\xff"]]
+    awkward = pd.DataFrame({"x": y, "bins": pd.cut(y, 2), "gap": pd.to_timedelta(y, "D")})
+    for place, cells in enumerate(odd):
+        awkward[f"odd{place}"] = pd.Series((cells * 120)[:120], dtype=object)
+    first_column = make_column_transformer(("passthrough", [0]))
     return {
+        "awkward": (make_pipeline(first_column, Ridge()), awkward, y + X[:, 1]),
         "wide": (Ridge(), X, y),
         "targets": (Ridge(), X[:, :3], np.c_[y, -y]),
         "sparse": (LogisticRegression(), sparse.csr_array(X * (X > 1)), y > 0),
@@ -264,6 +272,7 @@ def test_every_container_renders_with_no_failed_section(name):
     report = fit(estimator, X, y, provenance=np.arange(120) % 4, X_deploy=X)
     page = report.to_html()
     assert "incomplete" not in page
+    assert all("ordinary" in card.sample for card in cards_for(report, report.evidence.data))
     assert sorted(listed(page).index) == np.flatnonzero(report.flagged).tolist() != []
 
 
