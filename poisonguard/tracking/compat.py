@@ -1,6 +1,6 @@
 """All that poisonguard uses of MLflow beyond its documented API. Check it first on an upgrade.
 
-What only the server or the review queue needs is imported on use, since it is slow to load.
+What only the server needs is imported on use, since it is slow to load.
 """
 
 import inspect
@@ -11,16 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import TraceInfo
 from mlflow.protos import model_registry_pb2 as messages
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.tracing.client import TracingClient
-from mlflow.tracing.constant import (
-    TRACE_SCHEMA_VERSION,
-    TRACE_SCHEMA_VERSION_KEY,
-    SpanAttributeKey,
-    TraceMetadataKey,
-)
 from mlflow.tracking import fluent
 from mlflow.utils.autologging_utils import AUTOLOGGING_INTEGRATIONS
 from mlflow.utils.autologging_utils import disable_autologging as disable_autologging
@@ -28,7 +20,7 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.logging_utils import MLFLOW_LOGGING_STREAM
 from mlflow.utils.rest_utils import http_request
 
-TRACE_LOCATION_TAG = "mlflow.artifactLocation"  # On a trace: where its spans are kept.
+PROGRESS_BAR = "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"
 # The server's endpoints that can put a model to use: what each does, and its request's type.
 GATED_ENDPOINTS = {
     "_create_model_version": ("create", messages.CreateModelVersion),
@@ -97,28 +89,16 @@ def logging_paused() -> Iterator[None]:
         MLFLOW_LOGGING_STREAM.enabled = before
 
 
-def trace_metadata(run_id: str) -> dict[str, str]:
-    """What ties a trace to a run."""
-    return {
-        TraceMetadataKey.SOURCE_RUN: run_id,
-        TRACE_SCHEMA_VERSION_KEY: str(TRACE_SCHEMA_VERSION),
-    }
-
-
-def span_attributes(trace: TraceInfo) -> dict[str, Any]:
-    """The attributes of one span that shows the trace's own request and response."""
-    return {
-        SpanAttributeKey.REQUEST_ID: trace.trace_id,
-        SpanAttributeKey.SPAN_TYPE: "UNKNOWN",
-        SpanAttributeKey.INPUTS: trace.request_preview,
-        SpanAttributeKey.OUTPUTS: trace.response_preview,
-    }
-
-
-def write_trace(tracking_uri: str, trace: TraceInfo, spans: str) -> None:
-    """Store a trace directly, since spans can be sampled away or joined to a user's trace."""
-    stored = TracingClient(tracking_uri).start_trace(trace)
-    get_artifact_repository(stored.tags[TRACE_LOCATION_TAG]).upload_trace_data(spans)
+@contextmanager
+def progress_hidden() -> Iterator[None]:
+    """No progress bar for each small file that is fetched, unless the user has asked for them."""
+    is_chosen = PROGRESS_BAR in os.environ
+    os.environ.setdefault(PROGRESS_BAR, "false")
+    try:
+        yield
+    finally:
+        if not is_chosen:
+            os.environ.pop(PROGRESS_BAR, None)
 
 
 def flask_app() -> Any:

@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 from pathlib import Path
@@ -46,3 +47,31 @@ def test_spam_text(run, capsys):
     assert (guard.flagged_ | guard.held_)[1000:].mean() > 0.9
     assert re.search('text contains "(kind|regards|zephyr)"', printed)
     assert not guard.flagged_[:1000].any()
+
+
+def test_churn_lightgbm(run, store):
+    pytest.importorskip("lightgbm")
+    from mlflow.pyfunc import scoring_server
+
+    names = run("churn_lightgbm")
+    guard, served, X = names["guard"], names["served"], names["X_test"]
+    assert guard.flagged_[:60].all() and guard.estimator_.best_iteration_ < 400
+    assert names["version"].tags["poisonguard.holdout"] == "not audited"
+    request = json.dumps({"dataframe_records": X.to_dict("records")})
+    schema = served.metadata.get_input_schema()
+    answer = scoring_server.invocations(request, "application/json", served, schema)
+    predictions = json.loads(answer.response)["predictions"]
+    assert predictions == names["model"].predict(X).tolist() != guard.predict(X).tolist()
+    assert not served.predict(names["X"][:1]).any()
+
+
+def test_pytorch_loop(run, store):
+    pytest.importorskip("torch")
+    import mlflow
+
+    names = run("pytorch_loop")
+    assert names["guard"].flagged_[:3].all()
+    assert names["version"].tags["poisonguard.training"] == "declared, not verified"
+    served = mlflow.pyfunc.load_model("models:/progression/1")
+    errors = served.predict(names["X_clean"].astype(np.float32)).ravel() - names["y_clean"]
+    assert errors.std() < 0.8 * names["y_clean"].std()

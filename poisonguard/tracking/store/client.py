@@ -49,7 +49,7 @@ class Store:
         uri = self._direct(uri)
         with TemporaryDirectory() as folder:
             in_place = urlsplit(uri).scheme in ("", "file")
-            with _as_store_error():
+            with _as_store_error(), compat.progress_hidden():
                 path = mlflow.artifacts.download_artifacts(
                     uri,
                     dst_path=None if in_place else folder,
