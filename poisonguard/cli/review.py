@@ -45,6 +45,7 @@ def review(
     from poisonguard.report.policy import Policy
     from poisonguard.tracking.gate.decision import current_user
     from poisonguard.tracking.review import commands as reviews
+    from poisonguard.tracking.review.status import show_status
     from poisonguard.tracking.review.verdicts import record_verdict, tally, verdict_log
     from poisonguard.tracking.store.client import Store
     from poisonguard.tracking.store.runs import connect
@@ -69,6 +70,7 @@ def review(
         answers = verdict_log(store, found.run.info.experiment_id)
         rows = reviews.standing(found, answers)
 
+    show_status(store, found.run.info.experiment_id, answers, found)
     reasons = Policy().objections(tally(found, answers))
     findings = reviews.by_finding(rows)
     if as_json:

@@ -16,6 +16,7 @@ from poisonguard.errors import GateError, InputError
 from poisonguard.report.policy import Policy, Tally
 from poisonguard.tracking import compat
 from poisonguard.tracking.gate.attestation import Cover, cover
+from poisonguard.tracking.review.status import show_status
 from poisonguard.tracking.review.verdicts import VerdictLog, tally, verdict_log
 from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import Store, UnreadableError, while_reachable
@@ -129,8 +130,10 @@ def decide(store: Store, model_uri: str, policy: Policy, may_load: bool) -> Deci
         found = cover(store, model, may_load)
         audit = found.audit
         _check_active(store, audit.run)
+        log = _verdicts(store, audit.run.info.experiment_id)
+        show_status(store, audit.run.info.experiment_id, log, audit, policy)
         audit.check_whole()
-        counts = tally(audit, _verdicts(store, audit.run.info.experiment_id))
+        counts = tally(audit, log)
         reasons = policy.objections(counts) + policy.objections_to(found.basis)
     except GateError as refusal:
         reasons = [str(refusal)]

@@ -10,6 +10,7 @@ from mlflow.entities import Experiment
 
 from poisonguard.data.dataset import Dataset
 from poisonguard.findings import Verdict
+from poisonguard.tracking.review.status import show_status
 from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import STORE_ERRORS, Store, while_reachable
 from poisonguard.tracking.verdicts import record as records
@@ -56,7 +57,9 @@ def new_entry(keep: bool, author: str, reason: str, run_id: str = "") -> Entry:
 
 def add_verdicts(store: Store, experiment_id: str, new: Record) -> VerdictLog:
     earlier = verdict_log(store, experiment_id)
-    return _append(store, store.client.get_experiment(experiment_id), earlier, new)
+    log = _append(store, store.client.get_experiment(experiment_id), earlier, new)
+    show_status(store, experiment_id, log)
+    return log
 
 
 def verdicts_on(data: Dataset, experiment_id: str) -> tuple[Verdict, ...]:
@@ -64,6 +67,7 @@ def verdicts_on(data: Dataset, experiment_id: str) -> tuple[Verdict, ...]:
     log = while_reachable(lambda: verdict_log(Store(), experiment_id))
     if not log.verdicts:
         return ()
+    while_reachable(lambda: show_status(Store(), experiment_id, log))
     match = log.match(data)
     if lost := _unmatched(log, match):
         drops = sum(not entry.keep for entry in lost)

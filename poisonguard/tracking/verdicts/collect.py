@@ -14,7 +14,7 @@ from mlflow.entities import Experiment, Run, TraceInfo, ViewType
 from mlflow.exceptions import MlflowException
 
 from poisonguard.tracking import compat
-from poisonguard.tracking.review.queue import CARD, CARD_TAG, QUESTION, QUEUE_TAG
+from poisonguard.tracking.review.queue import CARD, CARD_TAG, QUESTION, QUEUE_TAG, click_id
 from poisonguard.tracking.store.audit_format import Audit, audit_ids
 from poisonguard.tracking.store.client import Store, UnreadableError, every
 from poisonguard.tracking.verdicts.matching import VerdictLog
@@ -87,8 +87,7 @@ class Uncollected:
                 continue
             run_id, audit_id, outcome, first, last = about.groups()
             for answer in _answers(card):
-                id = f"{answer.assessment_id}-{answer.last_update_time_ms}-{answer.value}"
-                if id in known or "poisonguard" in (answer.metadata or {}):  # Shown, not clicked.
+                if (id := click_id(answer)) in known:
                     continue
                 if (run_id, audit_id) not in asked:
                     asked[run_id, audit_id] = self._questions(run_id, audit_id)
