@@ -8,3 +8,4 @@ def release(package):
 
 
 SKLEARN, MLFLOW = release("scikit-learn"), release("mlflow")
+HAS_QUEUES = MLFLOW >= (3, 14)

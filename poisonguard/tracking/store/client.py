@@ -53,22 +53,25 @@ class Store:
                 path = mlflow.artifacts.download_artifacts(
                     uri,
                     dst_path=None if in_place else folder,
-                    tracking_uri=self.client.tracking_uri,
+                    tracking_uri=self._proxy(uri),
                 )
             yield Path(path)
 
     def sizes(self, uri: str) -> dict[str, int | None]:
         """The size in bytes of each entry in the folder at this URI."""
+        uri = self._direct(uri)
         with _as_store_error():
-            entries = mlflow.artifacts.list_artifacts(
-                self._direct(uri), tracking_uri=self.client.tracking_uri
-            )
+            entries = mlflow.artifacts.list_artifacts(uri, tracking_uri=self._proxy(uri))
         return {entry.path.rpartition("/")[2]: entry.file_size for entry in entries}
 
     def upload(self, file: Path, uri: str) -> None:
         """Put the file in the folder at this URI, which need not be a run's."""
         with _as_store_error():
             compat.upload(file, self._direct(uri))
+
+    def _proxy(self, uri: str) -> str | None:
+        """The server behind a proxied URI. For a bucket, MLflow 3.1 would take it for a key."""
+        return self.client.tracking_uri if urlsplit(uri).scheme in PROXIED_SCHEMES else None
 
     def _direct(self, uri: str) -> str:
         """A server reads its own artifacts from where it keeps them, and calls no one by HTTP."""

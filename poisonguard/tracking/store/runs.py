@@ -28,6 +28,8 @@ def connect(tracking_uri: str | None = None) -> None:
     for name, value in COMMAND_DEFAULTS.items():
         os.environ.setdefault(name, value)
     logging.getLogger("mlflow").setLevel(os.environ.get("MLFLOW_LOGGING_LEVEL", "ERROR").upper())
+    # MLflow 3.1 sets this logger's level anew whenever it opens a database.
+    logging.getLogger("alembic.runtime.migration").addFilter(lambda r: r.levelno > logging.INFO)
     if tracking_uri is not None:
         mlflow.set_tracking_uri(tracking_uri)
     try:
