@@ -1,0 +1,1 @@
+"""From a model's wrong predictions to the training rows that taught them."""
