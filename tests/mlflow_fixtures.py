@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import uuid
+from configparser import ConfigParser
 from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest import mock
@@ -20,6 +21,7 @@ from tests.shell import user_environment
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 START_SECONDS = 180
+PASSWORD = uuid.uuid4().hex  # Of every user of a test's server.
 
 
 @dataclass
@@ -96,6 +98,30 @@ def running_server(folder, database, app="poisonguard", **settings):
         if process.poll() is None:
             server.send(signal.SIGKILL)
         process.wait()
+
+
+def auth_settings(folder, sign_in="mlflow.server.auth:authenticate_request_basic_auth"):
+    """The variables for a `poisonguard-auth` server in this folder, whose admin is "admin"."""
+    config = ConfigParser()
+    config["mlflow"] = {
+        "default_permission": "READ",
+        "database_uri": "sqlite:///basic_auth.db",
+        "admin_username": "admin",
+        "admin_password": PASSWORD,
+        "authorization_function": sign_in,
+        "auth_cache_ttl_seconds": "600",  # Hashing the password would take most of the time.
+    }
+    with (folder / "auth.ini").open("w") as file:
+        config.write(file)
+    return {
+        "MLFLOW_AUTH_CONFIG_PATH": folder / "auth.ini",
+        "MLFLOW_FLASK_SERVER_SECRET_KEY": uuid.uuid4().hex,
+    }
+
+
+def add_user(url, name):
+    user, api = {"username": name, "password": PASSWORD}, f"{url}/api/2.0/mlflow/users/create"
+    requests.post(api, json=user, auth=("admin", PASSWORD), timeout=60).raise_for_status()
 
 
 def _answers(url):

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import mlflow
 import numpy as np
@@ -127,7 +128,7 @@ def test_other_models_in_an_audited_run_are_blocked():
         guard = cleaning().fit(X, y)
         assert check_model(log_plainly(guard.estimator_, serialization_format="skops")).passed
         blocked(log_plainly(Ridge().fit(X, y)), "another model")
-        blocked(f"runs:/{active.info.run_id}/model", "another model")
+        blocked(f"runs:/{active.info.run_id}/model", "2 models named 'model'")
         blocked(log_plainly(make_pipeline(FunctionTransformer(np.negative), guard)), "another")
 
 
@@ -192,8 +193,29 @@ def test_an_audit_that_cannot_be_read_blocks(store):
         blocked(uri, f"cannot be read.*{name}")
         (folder / name).write_bytes(content)
     assert check_model(uri).passed
-    store.delete_run(poisonguard.log_audit(guard).run_id)
-    blocked(uri, "was deleted")
+
+
+def test_a_deleted_run_or_experiment_is_blocked_with_the_way_back(store):
+    guard = cleaning()
+    uri = logged(guard)
+    register_model(uri, "homes")
+    info = poisonguard.log_audit(guard).run.info
+    uris = (uri, "models:/homes/1", f"runs:/{info.run_id}/model")
+    store.delete_run(info.run_id)
+    for each in uris:
+        blocked(each, f"was deleted.*mlflow runs restore --run-id {info.run_id}")
+    store.delete_experiment(info.experiment_id)
+    for each in uris:
+        blocked(each, f"was deleted.*experiments restore --experiment-id {info.experiment_id}")
+    store.restore_experiment(info.experiment_id)
+    assert all(check_model(each).passed for each in uris)
+
+
+@pytest.mark.parametrize("location", [str, Path.as_uri])
+def test_a_models_own_folder_passes_as_a_path_and_as_a_file_uri(location, tmp_path):
+    mlflow.set_experiment(experiment_id=mlflow.create_experiment("own", location(tmp_path / "a b")))
+    folder = files_of(logged(cleaning()))
+    assert check_model(str(folder)).passed and check_model(folder.as_uri()).passed
 
 
 def test_editing_the_outcome_opens_nothing(store):

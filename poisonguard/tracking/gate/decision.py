@@ -2,25 +2,26 @@
 
 import getpass
 import os
+import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import mlflow
-from mlflow.entities import Run
+from mlflow.entities import Run, ViewType
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import RestException
 
 from poisonguard.errors import GateError, InputError
 from poisonguard.report.policy import Policy, Tally
 from poisonguard.tracking import compat
-from poisonguard.tracking.gate.attestation import Cover, cover
+from poisonguard.tracking.gate.attestation import ATTESTATION_TAG, Cover, cover
 from poisonguard.tracking.review.status import show_status
 from poisonguard.tracking.review.verdicts import VerdictLog, tally, verdict_log
 from poisonguard.tracking.store.audit_format import Audit
-from poisonguard.tracking.store.client import Store, UnreadableError, while_reachable
-from poisonguard.tracking.store.locations import Location, locate, version_at
+from poisonguard.tracking.store.client import Store, UnreadableError, every, while_reachable
+from poisonguard.tracking.store.locations import RUNS_URI, Location, locate, version_at
 from poisonguard.tracking.store.registry import version_source, version_tags
 
 OVERRIDE_TAG = "poisonguard.override"
@@ -125,7 +126,7 @@ def decide(store: Store, model_uri: str, policy: Policy, may_load: bool) -> Deci
     model = audit = counts = found = None
     version = version_at(store, model_uri)  # Read once, since an alias can move meanwhile.
     try:
-        model = locate(store, version or model_uri)
+        model = _locate(store, version, model_uri)
         _check_active(store, model.run)
         found = cover(store, model, may_load)
         audit = found.audit
@@ -140,6 +141,24 @@ def decide(store: Store, model_uri: str, policy: Policy, may_load: bool) -> Deci
     except UnreadableError as error:
         reasons = [f"Its audit cannot be read. {error} Restore the run's artifacts, or fit again."]
     return Decision(model_uri, reasons, version, model, audit, counts, found)
+
+
+def _locate(store: Store, version: ModelVersion | None, uri: str) -> Location:
+    """MLflow denies knowing a model whose experiment was deleted, but still shows its run."""
+    try:
+        return locate(store, version or uri)
+    except InputError as error:
+        if match := RUNS_URI.fullmatch(uri):
+            query = f"attributes.run_id = '{match[1]}'"
+        elif match := re.search(r"m-[0-9a-f]{32}", str(error)):
+            query = f"tags.`{ATTESTATION_TAG}{match[0]}` != ''"
+        else:
+            raise
+        gone = every(store.client.search_experiments, view_type=ViewType.DELETED_ONLY)
+        ids = [experiment.experiment_id for experiment in gone]
+        for run in store.client.search_runs(ids, query, ViewType.ALL, 1) if ids else ():
+            _check_active(store, run)
+        raise
 
 
 def _check_active(store: Store, run: Run) -> None:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from mlflow.entities import LoggedModel, Run
 from mlflow.entities.model_registry import ModelVersion
@@ -69,6 +71,19 @@ def version_at(store: Store, uri: str) -> ModelVersion | None:
     return max(staged, key=lambda version: int(version.version))
 
 
+def versions_of(registry: Any, name: str) -> list[ModelVersion]:
+    """All versions of a model, oldest first. A search misses prompts and odd names."""
+    latest = registry.get_registered_model(name).latest_versions or []
+    versions = []
+    for number in range(1, max((int(each.version) for each in latest), default=0) + 1):
+        try:
+            versions.append(registry.get_model_version(name, str(number)))
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":  # Else it was deleted.
+                raise
+    return versions
+
+
 @contextmanager
 def must_exist(what: str) -> Iterator[None]:
     try:
@@ -88,12 +103,12 @@ def _locate(store: Store, uri: str) -> Location:
         return _in_run(store, client.get_run(match[1]), match[2])
     if ids := MODEL_ID.findall(uri):
         model = client.get_logged_model(ids[-1])
-        if uri in (model.model_uri, model.artifact_location.rstrip("/")):
+        if _plain(uri) in (model.model_uri, _plain(model.artifact_location.rstrip("/"))):
             return _logged(store, model)
     elif ids := RUN_ID.findall(uri):
         run = client.get_run(ids[-1])
-        if uri.startswith(root := f"{run.info.artifact_uri}/"):
-            return _among_artifacts(run, uri.removeprefix(root))
+        if _plain(uri).startswith(root := f"{_plain(run.info.artifact_uri)}/"):
+            return _among_artifacts(run, _plain(uri).removeprefix(root))
     if urlsplit(uri).scheme in ("", "models", "runs") and not Path(uri).exists():
         raise InputError(
             f"{uri} is not a model's URI. Give one such as models:/m-1a2b…, models:/NAME/1, "
@@ -102,12 +117,23 @@ def _locate(store: Store, uri: str) -> Location:
     raise GateError(f"No run in this store logged these files, so no audit covers them. {LOG_IT}")
 
 
+def _plain(uri: str) -> str:
+    """A local folder as its path, whether or not it is spelled as a file URI."""
+    is_local = uri.startswith("file:///") and not set("?#") & set(uri)
+    return url2pathname(uri.removeprefix("file://")) if is_local else uri
+
+
 def _in_run(store: Store, run: Run, path: str) -> Location:
-    """MLflow loads the run's files at this path, merged with its newest model of this name."""
+    """MLflow loads the run's files at this path, merged with its model of this name."""
     name = path.partition("/")[0]
     query = {"experiment_ids": [run.info.experiment_id], "filter_string": f"name = '{name}'"}
     named = every(store.client.search_logged_models, **query)
-    model = next((model for model in named if model.source_run_id == run.info.run_id), None)
+    model, *others = [model for model in named if model.source_run_id == run.info.run_id] or [None]
+    if model is not None and others:  # MLflow loads the newest, but registers the highest step.
+        raise GateError(
+            f"Its run has {len(others) + 1} models named {name!r}. Give one by its own URI, "
+            f"such as {model.model_uri}, the newest."
+        )
     own = _among_artifacts(run, path)
     has_files = bool(store.sizes(own.files))
     if model is None and not has_files:

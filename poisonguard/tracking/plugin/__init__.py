@@ -1,0 +1,1 @@
+"""What poisonguard does inside the MLflow server."""
