@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from poisonguard.guard import PoisonGuard as PoisonGuard
     from poisonguard.report.policy import Policy as Policy
     from poisonguard.tracking.gate.decision import register_model as register_model
+    from poisonguard.tracking.gate.declaration import attest as attest
     from poisonguard.tracking.log.audit import log_audit as log_audit
     from poisonguard.tracking.log.model import log_model as log_model
 
 # Each name loads on first use, so that `poisonguard --help` waits for no heavy library.
 _HOMES = {
     "GateError": "errors",
+    "attest": "tracking.gate.declaration",
     "Influence": "explain.analysis",
     "PoisonGuard": "guard",
     "Policy": "report.policy",

@@ -1,4 +1,4 @@
-"""Proposing suspect rows and sets, and judging each by removing it."""
+"""Proposing suspect rows and sets, and deciding on each by one rule."""
 
 from poisonguard.detection.search import find_poison
 from poisonguard.detection.threshold import above_threshold

@@ -1,28 +1,32 @@
-"""The state of a search: the rows still in, and what the models say about them."""
+"""The state of a search: the rows still in, and what the reference models say about them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from poisonguard.data.dataset import Dataset
 from poisonguard.detection.features import Points, Space
 from poisonguard.detection.neighbours import View
+from poisonguard.detection.proposal import NOTHING
 from poisonguard.detection.reference.model import Basis, ReferenceModel
 from poisonguard.detection.reference.predictions import CrossFitted, Prediction
 from poisonguard.detection.reference.targets import BinnedTarget
 
-SAMPLE_ROWS = (
-    6_000  # Reference models learn from this many rows, in which a set of 0.2% has a dozen.
-)
+T = TypeVar("T")
+
+FALSE_ALARMS = 0.01  # The chance that an audit raises a finding where the reference models hold.
+FEWEST, LARGEST = 5, 0.25  # A set has at least 5 rows, and the threat model's share with a margin.
+SAMPLE_ROWS = 6_000  # The reference models learn little more from further rows.
 FOREST_ROWS = 60  # With fewer rows a forest learns nothing that a line does not.
 ANCHORS = 384  # A set of 1% of the rows holds none of them in about 1 uniform draw in 50.
-NOTHING = np.empty(0, dtype=int)
 
 
 @dataclass(frozen=True, eq=False)
 class SearchContext:
-    """`points` and `answers` cover the training rows and then any trusted rows.
+    """`points` and `target` cover the training rows and then any trusted rows.
 
     Proposers look for a pattern in `sample`, then collect its rows from all of `rows`.
     """
@@ -30,25 +34,32 @@ class SearchContext:
     data: Dataset
     space: Space
     points: Points
-    answers: BinnedTarget
+    target: BinnedTarget
     influence: np.ndarray
     present: np.ndarray  # Mask of the training rows that no finding has taken.
     order: np.ndarray  # A fixed shuffle of the training rows, so that the sample barely changes.
     seed: int
-    by_rank: bool = False
 
-    def moved(self, rows: np.ndarray, present: bool) -> "SearchContext":
-        """The context with these rows taken out, or put back."""
+    def without(self, rows: np.ndarray) -> "SearchContext":
+        """The context with these rows taken out."""
         mask = self.present.copy()
-        mask[rows] = present
+        mask[rows] = False
         return replace(self, present=mask)
 
-    def with_best_basis(self) -> "SearchContext":
-        """Linear models read values or ranks, whichever explains these answers better."""
-        if self.points.is_sparse or len(self.rows) < FOREST_ROWS * 3:
-            return self
-        ranked = replace(self, by_rank=True)
-        return max(self, ranked, key=lambda context: context.linear.calibration.likelihood)
+    def blind_to(self, columns: np.ndarray) -> "SearchContext":
+        """The context in which these features of the points say nothing."""
+        shown = ~np.isin(np.arange(self.points.scaled.shape[1]), columns)
+        return replace(self, points=Points(self.points.scaled * shown, self.points.ranked * shown))
+
+    def once(self, work: Callable[["SearchContext"], T]) -> T:
+        """The result of work that several proposers share."""
+        if work not in self._results:
+            self._results[work] = work(self)
+        return self._results[work]
+
+    @cached_property
+    def _results(self) -> dict[Any, Any]:
+        return {}
 
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
@@ -62,46 +73,61 @@ class SearchContext:
         return np.sort(self.order[self.present[self.order]][:SAMPLE_ROWS])
 
     @cached_property
-    def basis(self) -> Basis:
-        return Basis.of(self.points[self.sample], self.by_rank)
+    def suspects(self) -> np.ndarray:
+        """The sample and the most influential other rows, among which a small set stands out."""
+        others = np.delete(self.rows, np.searchsorted(self.rows, self.sample))
+        most = min(len(others), SAMPLE_ROWS // 2)
+        leading = np.argpartition(self.influence[others], -most)[-most:] if most else NOTHING
+        return np.union1d(self.sample, others[leading])
 
-    @cached_property
-    def anchors(self) -> np.ndarray:
-        """Places in the sample to look around, drawn to favour surprising and influential rows."""
-        leads = (
-            np.ones(len(self.sample)),
-            1 - self.linear_view.chance,
-            self.influence[self.sample],
-        )
+    def anchors(self, rows: np.ndarray) -> np.ndarray:
+        """Places among the rows to look around, drawn to favour unlikely and influential ones."""
+        leads = (np.ones(len(rows)), 1 - self.linear.on(rows).chance, self.influence[rows])
         weights = sum(lead / (lead.sum() + 1e-12) for lead in leads)
-        return np.argsort(self.rng().exponential(size=len(self.sample)) / weights)[:ANCHORS]
+        return np.argsort(self.rng().exponential(size=len(rows)) / weights)[:ANCHORS]
+
+    def views_of(self, rows: np.ndarray) -> list[View]:
+        if self.points.is_sparse:
+            return []
+        anchors = self.anchors(rows)
+        return [View(self.points, by_rank, rows, anchors) for by_rank in (True, False)]
 
     @cached_property
     def views(self) -> list[View]:
-        systems = () if self.points.is_sparse else (True, False)
-        return [View(self.points, by_rank, self.sample, self.anchors) for by_rank in systems]
+        return self.views_of(self.sample)
 
     @property
     def trusted(self) -> np.ndarray:
-        return np.arange(len(self.data), len(self.answers))
+        return np.arange(len(self.data), len(self.target))
 
     def fit_reference(
-        self, without: np.ndarray = NOTHING, flexible: bool = False, like: CrossFitted | None = None
+        self,
+        without: np.ndarray = NOTHING,
+        flexible: bool = False,
+        like: CrossFitted | None = None,
+        basis: Basis | None = None,
     ) -> CrossFitted:
-        """A model that has seen the sample and the trusted rows, but none of `without`.
+        """A reference model that has seen the sample and the trusted rows, but none of `without`.
 
         With `like` it borrows that fit's calibration, which is rougher and much quicker.
         """
+        basis = basis or self.linear.model.basis
         fitted = np.r_[self.sample[~np.isin(self.sample, without)], self.trusted]
         rng = self.rng() if flexible and len(fitted) >= FOREST_ROWS else None
-        model = ReferenceModel.fit(self.points[fitted], self.answers[fitted], self.basis, rng)
+        model = ReferenceModel.fit(self.points[fitted], self.target[fitted], basis, rng)
         return CrossFitted(
-            self.points, self.answers, fitted, model, like.calibration if like else None
+            self.points, self.target, fitted, model, like.calibration if like else None
         )
 
     @cached_property
     def linear(self) -> CrossFitted:
-        return self.fit_reference()
+        """It reads values or ranks, whichever explains the target better."""
+        has_choice = not self.points.is_sparse and len(self.rows) >= 3 * FOREST_ROWS
+        bases = (
+            Basis.of(self.points[self.sample], each) for each in (False, True)[: 1 + has_choice]
+        )
+        fits = (self.fit_reference(basis=basis) for basis in bases)
+        return max(fits, key=lambda fit: fit.calibration.likelihood)
 
     @cached_property
     def flexible(self) -> CrossFitted:

@@ -1,107 +1,160 @@
 """Really removing rows: refit the user's model without them, and see what changes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from poisonguard.data.dataset import Dataset
-from poisonguard.estimators.fitting import refit, spare, tolerant
+from poisonguard.data.editing import overwrite
+from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
+from poisonguard.detection.proposal import Proposal
+from poisonguard.estimators.fitting import spare
+from poisonguard.estimators.losses import row_losses, row_weights
 from poisonguard.estimators.predictions import distance, output_of, predictions
+from poisonguard.estimators.removal import Refitter
+from poisonguard.utils.statistics import some
 
+TINY = 1e-100  # Keeps a ratio finite where a model fits perfectly.
+PROBES = 1_000  # Rows of a set, or stamped rows, on which a loss is measured: within about 3%.
+ORDINARY = 0.05  # The share of random rows whose removal shows what any removal does.
 NEGLIGIBLE = 0.004  # A change in the trusted rows' loss below this share is no evidence.
 
 
 @dataclass(frozen=True)
 class Effect:
-    """What removing a set did. Losses are per row; the others are the probes outside the set."""
+    """What removing a set does. Losses are the estimator's own, with its weights."""
 
+    model: Any = None
+    shift: float = 0.0
+    share: float = 0.0  # Of the rows, that the set holds.
+    scope_share: float = 0.0
+    gain: float = 0.0  # The share of the other rows' loss that goes, beyond an ordinary removal's.
+    local_gain: float = 0.0  # The same among its neighbours, or on rows that are given its stamp.
+    # The loss of the set's rows under the refitted model, over the other rows' mean.
+    misfits: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    trusted_gain: float = 0.0  # The fall in the trusted rows' loss, in standard errors.
+    success: tuple[float, float] | None = None  # Of a trigger, with the set and without it.
+
+
+@dataclass
+class Refits:
+    """The user's model, as fitted without the findings so far, and the count of its refits."""
+
+    refitter: Refitter
     model: Any
-    rows: np.ndarray
-    n_fitted: int
-    shift: float
-    own_shift: float
-    own_loss: np.ndarray
-    others_loss: np.ndarray
-    gain: float  # The share of the others' loss that went.
-    trusted_gain: float  # The fall in the trusted rows' loss, in standard errors.
-
-
-@dataclass(frozen=True)
-class Bench:
-    """A model, the mask of the rows that it was fitted on, and the rows to measure it on."""
-
-    model: Any
-    data: Dataset
-    fitted: np.ndarray
-    probes: np.ndarray
     trusted: Dataset | None
     norm: float | None
+    count: int = 0
+    _optimism: float | None = field(default=None, repr=False)
 
-    def effect(self, rows: np.ndarray) -> Effect:
-        keep = self._without(rows)
-        model = refit(tolerant(self.model), self.data, keep)
-        probes = self.probes[self.fitted[self.probes]]
-        moved, before, after = self._compare(model, self.data.take(np.r_[probes, rows]))
-        others, is_own = np.flatnonzero(keep[probes]), slice(len(probes), None)
+    def effect(self, context: SearchContext, proposal: Proposal) -> Effect:
+        data, rows, rng = context.data, proposal.rows, context.rng()
+        model = self._without(context, rows)
+        sample, covered = context.sample, proposal.covered
+        moved, before, after = self._compare(model, data.take(sample), self._weights[sample])
+        others, share = ~np.isin(sample, rows), len(rows) / len(context.rows)
+        gain = _gain(before[others], after[others])
+        if 0 < gain < 2 * share:  # Any removal frees a flexible model to fit the others better.
+            gain -= share * self._gain_by_chance(context)
+        own = rows if proposal.form == "impossible" else some(rows, PROBES, rng)
+        misfits = self._compare(model, data.take(own), self._weights[own])[2]
+        misfits /= after[others].mean() + TINY
+        near, local, success = some(np.setdiff1d(covered, rows), PROBES, rng), 0.0, None
+        if proposal.kind == "trigger":
+            local, success = self._stamped(context, proposal, model)
+        elif len(near) >= FEWEST and proposal.evidence is None:
+            local = _gain(*self._compare(model, data.take(near), self._weights[near])[1:])
         return Effect(
             model,
-            rows,
-            int(keep.sum()),
-            float(moved[: len(probes)].mean()),
-            float(moved[is_own].mean()),
-            after[is_own],
-            after[others],
-            float(1 - (after[others].sum() + 1e-12) / (before[others].sum() + 1e-12)),
-            self._trusted_gain(model),
+            float(moved.mean()),
+            share,
+            len(covered) / len(context.rows),
+            gain,
+            local,
+            misfits,
+            self._trusted_gain(context, rows, model),
+            success,
         )
 
-    def after(self, effect: Effect) -> "Bench":
-        """The bench once that removal has been made for good."""
-        return replace(self, model=effect.model, fitted=self._without(effect.rows))
+    def _without(self, context: SearchContext, rows: np.ndarray) -> Any:
+        self.count += 1
+        return self.refitter.without(np.union1d(np.flatnonzero(~context.present), rows))
 
-    def _without(self, rows: np.ndarray) -> np.ndarray:
-        keep = self.fitted.copy()
-        keep[rows] = False
-        return keep
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return row_weights(self.refitter.model, self.refitter.data, self.refitter.data.y)
 
-    def _trusted_gain(self, model: Any) -> float:
+    def _gain_by_chance(self, context: SearchContext) -> float:
+        """The others' gain from removing random rows, for each share of the rows removed."""
+        if self._optimism is None:
+            rows = some(context.rows, int(ORDINARY * len(context.rows)) + 1, context.rng())
+            self._optimism = 0.0
+            if self.refitter.possible(np.union1d(np.flatnonzero(~context.present), rows)):
+                others, model = np.setdiff1d(context.sample, rows), self._without(context, rows)
+                losses = self._compare(model, context.data.take(others), self._weights[others])[1:]
+                self._optimism = float(np.clip(_gain(*losses) / ORDINARY, 0, 1))
+        return self._optimism
+
+    def _stamped(
+        self, context: SearchContext, proposal: Proposal, model: Any
+    ) -> tuple[float, tuple[float, float]]:
+        """The gain on rows of other targets that carry the trigger, and its two success rates.
+
+        A trigger that cannot be copied, such as a direction, is measured on the set's own rows.
+        """
+        data, forced = context.data, context.target[proposal.rows].typical()
+        victims = context.sample[~context.target[context.sample].same(forced)[0]]
+        probes = data.take(
+            some(victims if proposal.stamp else proposal.rows, PROBES, context.rng())
+        )
+        if proposal.stamp:
+            stamps = data.features.iloc[np.resize(proposal.rows, len(probes)), list(proposal.stamp)]
+            stamps = stamps.set_axis(proposal.stamp, axis=1).reset_index(drop=True)
+            probes = Dataset(overwrite(probes.X, stamps), probes.y, fit_params=probes.fit_params)
+        column = data.target_names.index(context.target.name)
+        wanted = np.sort(data.y.reshape(len(data), -1)[proposal.rows, column])
+        wanted, rates = wanted[len(wanted) // 2], []
+        for each in (self.model, model):
+            given = np.asarray(each.predict(spare(probes.X, each))).reshape(len(probes), -1)[
+                :, column
+            ]
+            if context.target.values is None:
+                rates.append(float(np.mean(given == wanted)))
+            else:
+                usual = np.median(data.y.reshape(len(data), -1)[victims, column].astype(float))
+                rates.append(float(np.mean(np.abs(given - wanted) < np.abs(given - usual))))
+        if not proposal.stamp:
+            return rates[0] - rates[1], (rates[0], rates[1])
+        return _gain(*self._compare(model, probes, np.ones(len(probes)))[1:]), (rates[0], rates[1])
+
+    def _trusted_gain(self, context: SearchContext, rows: np.ndarray, model: Any) -> float:
         if self.trusted is None:
             return 0.0
-        _, before, after = self._compare(model, self.trusted)
-        error = np.linalg.norm(before - after) + NEGLIGIBLE * before.sum() + 1e-12
+        target = context.target
+        going, present, vouching = (
+            np.bincount(target.levels[each], minlength=target.count)
+            for each in (rows, context.rows, context.trusted)
+        )
+        # Removing much of a class helps any rows that happen to lack that class.
+        if ((going > LARGEST * present) & (vouching < FEWEST)).any():
+            return 0.0
+        weights = row_weights(self.model, self.trusted, self.refitter.data.y)
+        _, before, after = self._compare(model, self.trusted, weights)
+        error = np.linalg.norm(before - after) + NEGLIGIBLE * before.sum() + TINY
         return float((before - after).sum() / error)
 
-    def _compare(self, model: Any, data: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _compare(
+        self, model: Any, data: Dataset, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """On each row: how far the two models differ, and the loss of the old and the new one."""
         classes, output = getattr(self.model, "classes_", None), output_of(self.model)
-        old, new = (predictions(each, spare(data.X, each), classes) for each in (self.model, model))
-        moved = distance(new - old, output, self.norm)
-        if "ovo" in (value for value in self.model.get_params().values() if isinstance(value, str)):
-            # One-vs-one scores have no column for each class, so count mistakes.
-            before, after = (1.0 * (each.predict(data.X) != data.y) for each in (self.model, model))
-            return moved, before, after
-        return moved, losses(self.model, old, data.y), losses(self.model, new, data.y)
+        models = (self.model, model)
+        old, new = (predictions(each, spare(data.X, each), classes) for each in models)
+        before, after = row_losses(self.model, data, old), row_losses(model, data, new, classes)
+        return distance(new - old, output, self.norm), weights * before, weights * after
 
 
-def losses(model: Any, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Squared error or the Brier score; for a decision function, the hinge loss of the margin."""
-    output = output_of(model)
-    if output == "target":
-        return np.square(predicted - y.reshape(len(y), -1).astype(float)).sum(axis=1)
-    truth = _truth(model.classes_, y, predicted.shape[1])
-    if output != "decision":
-        return np.square(predicted - truth).sum(axis=1)
-    if (truth.sum(axis=1) != 1).any() or truth.shape[1] == 1:
-        return np.maximum(0, 1 - np.where(truth, predicted, -predicted)).sum(axis=1)
-    return np.maximum(0, 1 - predicted[truth] + np.where(truth, -np.inf, predicted).max(axis=1))
-
-
-def _truth(classes: Any, y: np.ndarray, width: int) -> np.ndarray:
-    """The answers as a mask with the columns of the predictions."""
-    y = y.reshape(len(y), -1)
-    if y.shape[1] == 1:
-        return (y == classes)[:, -width:]
-    if y.shape[1] == width:
-        return y == y.max()
-    return np.hstack([column[:, None] == known for column, known in zip(y.T, classes, strict=True)])
+def _gain(before: np.ndarray, after: np.ndarray) -> float:
+    return float(1 - after.sum() / before.sum()) if before.sum() > 0 else 0.0

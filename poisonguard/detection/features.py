@@ -164,6 +164,13 @@ class Space:
         holders = np.bincount(features.indices, minlength=features.shape[1])
         return cls(encoder, None, np.log((1 + features.shape[0]) / (1 + holders)) + 0.1)
 
+    def name(self, place: int) -> str:
+        """What the points' column at this place is called."""
+        column = place if self.scale is None else self.scale.columns[place]
+        if self.encoder.names is not None:
+            return str(self.encoder.names[column])
+        return f"x{column if self.encoder.common is None else self.encoder.common[column]}"
+
     def points(self, X: Any) -> Points:
         if self.scale is None:
             features = self.encoder(take(X, np.arange(n_rows(X))))

@@ -21,6 +21,7 @@ class View:
     by_rank: bool
     sample: np.ndarray
     anchors: np.ndarray
+    weights: np.ndarray | float = 1.0  # Of the columns.
 
     @cached_property
     def coordinates(self) -> np.ndarray:
@@ -44,7 +45,7 @@ class View:
 
     def _of(self, rows: np.ndarray) -> np.ndarray:
         if self.by_rank:
-            return self.points.ranked[rows]
+            return self.points.ranked[rows] * self.weights
         return np.clip(self.points.scaled[rows], -FARTHEST, FARTHEST)
 
 

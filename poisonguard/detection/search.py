@@ -1,7 +1,6 @@
-"""Propose, judge, remove, and repeat until nothing clear is left."""
+"""Propose, decide, take out, and repeat until no proposer finds more."""
 
 from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -9,28 +8,30 @@ from sklearn.base import is_classifier
 
 from poisonguard.data.containers import take
 from poisonguard.data.dataset import Dataset
-from poisonguard.detection import decision as judge
 from poisonguard.detection.context import SAMPLE_ROWS, SearchContext
-from poisonguard.detection.effects import Bench, Effect
+from poisonguard.detection.contradiction import Contradiction, contradiction
+from poisonguard.detection.decision import DOUBTFUL, MISFITS, Case
+from poisonguard.detection.effects import Effect, Refits
 from poisonguard.detection.features import Space
 from poisonguard.detection.proposal import Proposal
-from poisonguard.detection.proposers import PROPOSERS
+from poisonguard.detection.proposers import PROPOSERS, SINGLE_PASS, Proposer
 from poisonguard.detection.reference.targets import BinnedTarget
+from poisonguard.detection.settled import is_settled
 from poisonguard.errors import RefitError
+from poisonguard.estimators.removal import Refitter
 from poisonguard.findings import Finding, Outcome, Verdict
+from poisonguard.utils.formatting import plain
 from poisonguard.utils.progress import track
+from poisonguard.utils.statistics import some
 
 FEWEST_ROWS = 10  # With fewer, no row can be told from the rest.
-ROUNDS, MOST_REFITS = 4, 30
-MOST_OUTPUTS = 8  # Columns of a wider y are searched at even steps.
-TRUSTED_ROWS = 2_000
-ORDINARY = 0.02  # The share of random rows whose removal shows what ordinary data does.
-# What must stay of each class, in rows and as a share. A rare class looks like a planted set.
-CLASS_ROWS, CLASS_SHARE = 5, 0.1
-NEARLY_ALWAYS = 0.8
+MOST_REFITS = 30  # For each column of y. Suspects past it are held, so the audit cannot pass.
+CLASS_ROWS, CLASS_SHARE = 5, 0.1  # What must stay of a class, which when rare looks like a set.
+NEARLY_ALWAYS = 0.8  # A number that this share of the rows have makes two classes.
 ASK = " Honest data can look the same, so a person should decide."
 NO_REFIT = " It could not be judged, because the model failed to fit without it."
-NO_BUDGET = f" It was not judged, because the limit of {MOST_REFITS} refits was reached."
+NO_BUDGET = " It was not judged, because the search reached its limit of refits."
+TOO_FEW = f"With under {FEWEST_ROWS} rows, nothing can be searched. A person should read them."
 
 
 def find_poison(
@@ -51,131 +52,121 @@ def find_poison(
     """
     present = np.ones(len(data), bool) if data.sample_weight is None else data.sample_weight > 0
     if present.sum() < FEWEST_ROWS:
-        return [], 0
+        unread = np.flatnonzero(present & ~cleared)
+        return [Finding(unread, "unsearched", "held", TOO_FEW)] if len(unread) else [], 0
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(data))
-    probes = np.sort(order[present[order]][:SAMPLE_ROWS])
-    space = Space.of(model, take(data.X, probes))
+    space = Space.of(model, take(data.X, np.sort(order[present[order]][:SAMPLE_ROWS])))
     points, y = space.points(data.X), data.y.reshape(len(data), -1)
     if trusted is not None:
-        trusted = trusted.take(np.sort(rng.permutation(len(trusted))[:TRUSTED_ROWS]))
+        trusted = trusted.take(some(np.arange(len(trusted)), SAMPLE_ROWS // 3, rng))
         points = points + space.points(trusted.X)
         y = np.concatenate([y, trusted.y.reshape(len(trusted), -1)])
-    ordinary = rng.choice(probes, min(len(probes) // 3, max(2, int(ORDINARY * len(data)))), False)
-    state = Search(Bench(model, data, present, probes, trusted, norm), cleared, np.sort(ordinary))
-    for column in y.T[:: -(-y.shape[1] // MOST_OUTPUTS)]:
-        answers = BinnedTarget.of(column, is_classifier(model))
-        if answers.count > 1:
-            context = SearchContext(
-                data, space, points, answers, influence, state.bench.fitted, order, seed
-            )
-            state.run(context.with_best_basis(), verbose)
-    return state.flagged + state.held, state.refits
+    search = Search(Refits(Refitter(model, data, seed), model, trusted, norm), cleared, kept)
+    for name, column in zip(data.target_names, y.T, strict=True):
+        target = BinnedTarget.of(column, is_classifier(model), name)
+        if target.count > 1:
+            context = SearchContext(data, space, points, target, influence, present, order, seed)
+            present = search.run(context, verbose).present
+    return search.findings, search.refits.count
 
 
 @dataclass
 class Search:
-    """The findings so far, and the user's model as fitted without the flagged ones."""
+    """The findings so far. Their rows are out of every later fit, whether flagged or held."""
 
-    bench: Bench
+    refits: Refits
     cleared: np.ndarray
-    ordinary_rows: np.ndarray
-    ordinary: Effect | None = None
-    flagged: list[Finding] = field(default_factory=list)
-    held: list[Finding] = field(default_factory=list)
+    kept: tuple[Verdict, ...]
+    findings: list[Finding] = field(default_factory=list)
     dismissed: list[Proposal] = field(default_factory=list)
-    waiting: list[Proposal] = field(default_factory=list)  # Held since the last flag.
-    refits: int = 0
+    budget: int = 0
 
-    def run(self, context: SearchContext, verbose: bool | None) -> None:
-        """Give the proposers turns until each has had one since the last flag."""
-        turns, quiet = ROUNDS * len(PROPOSERS), 0
-        self.dismissed, self.waiting = [], []
-        accused: list[tuple[Proposal, Finding]] = []
-        held: list[Finding] = []
-        stale: list[Finding] = []
-        for propose in track(islice(cycle(PROPOSERS), turns), "Judging suspects", turns, verbose):
-            quiet += 1
-            for proposal in list(propose(context)):
-                finding = self._try(context, proposal)
-                if finding is not None and finding.outcome == "held":
-                    held.append(finding)
-                elif finding is not None:
-                    accused.append((replace(proposal, rows=finding.rows), finding))
-                    context, quiet = context.moved(finding.rows, present=False), 0
-                    # What was held may have been that poison's doing: it must come up again.
-                    held, stale = [], stale + held
-                    self.dismissed = [each for each in self.dismissed if not each.retry]
-            if quiet == len(PROPOSERS):
-                break
-        if quiet < len(PROPOSERS) or self.refits >= MOST_REFITS:  # It had no chance to.
-            held += stale
-        self._confirm(context, accused)
-        self.held = _disjoint(self.held + held, self.bench.fitted.copy())
+    def run(self, context: SearchContext, verbose: bool | None) -> SearchContext:
+        """Give each proposer its turn on one column of y. Returns the context that is left."""
+        self.budget, self.dismissed = self.refits.count + MOST_REFITS, []
+        for propose in track(PROPOSERS, "Judging suspects", len(PROPOSERS), verbose):
+            context = self._turn(context, propose)
+        return context
 
-    def _confirm(self, context: SearchContext, accused: list[tuple[Proposal, Finding]]) -> None:
-        """Flag the sets, but for those that only misled models took for poison."""
-        for proposal, finding in accused:
-            if finding is accused[-1][1] or judge.still_contradicted(context, proposal):
-                self.flagged.append(finding)
-            else:
-                context = context.moved(finding.rows, present=True)
-        self.bench = replace(self.bench, fitted=context.present)
+    def _turn(self, context: SearchContext, propose: Proposer) -> SearchContext:
+        """One set can hide another, so a proposer goes on while it finds any."""
+        while True:
+            start, can_judge = context, self.refits.count < self.budget
+            # A proposer that comes twice has nothing left to yield on an unchanged context.
+            for proposal in list(context.once(propose)):
+                context = self._try(context, proposal)
+            if context is start or propose in SINGLE_PASS or not can_judge:
+                return context
 
-    def _try(self, context: SearchContext, proposal: Proposal) -> Finding | None:
-        rows = _removable(context, proposal.rows[~self.cleared[proposal.rows]])
-        if len(rows) <= (0 if proposal.shape == "extreme" else len(proposal.rows) / 2):
-            return None
-        proposal = replace(proposal, rows=rows)
-        if any(_alike(proposal, other) for other in (*self.dismissed, *self.waiting)):
-            return None
-        hearing = judge.hear(context, proposal)
-        finding = None if hearing is None else self._remove(proposal, hearing)
-        if finding is None:
-            self.dismissed.append(proposal)
-        else:
-            self.waiting = [*self.waiting, proposal] if finding.outcome == "held" else []
-        return finding
-
-    def _remove(self, proposal: Proposal, hearing: judge.Hearing) -> Finding | None:
-        def finding(rows: np.ndarray, outcome: Outcome, note: str, shift: float | None) -> Finding:
-            reason = proposal.reason + note
-            return Finding(
-                rows, proposal.kind, outcome, reason, shift, proposal.columns, proposal.where
-            )
-
-        suspect = judge.is_suspect(proposal, hearing)
-        if self.refits >= MOST_REFITS:
-            return finding(proposal.rows, "held", NO_BUDGET, None) if suspect else None
+    def _try(self, context: SearchContext, proposal: Proposal) -> SearchContext:
+        rows = proposal.rows[context.present[proposal.rows]]
+        rows = rows if proposal.form == "impossible" else _sparing_classes(context, rows)
+        if len(rows) <= len(proposal.rows) / 2:
+            return context
+        proposal = replace(
+            proposal, rows=rows, scope=proposal.scope[context.present[proposal.scope]]
+        )
+        if any(_alike(proposal, other) for other in self.dismissed):
+            return context
+        self.dismissed.append(proposal)
+        asks = proposal.evidence is None or proposal.form == "artificial"
+        case = Case(
+            proposal, contradiction(context, proposal, DOUBTFUL / 1.5) if asks else Contradiction()
+        )
+        if not case.is_suspect:
+            return context
+        if self.refits.count >= self.budget:
+            return self._report(context, proposal, "held", NO_BUDGET, None)
         try:
-            effect = self._effect(proposal.rows)
-            if proposal.shape == "extreme":
-                wrong = judge.contradicted(effect)
-                if not len(wrong):
-                    return None
-                effect = effect if len(wrong) == len(proposal.rows) else self._effect(wrong)
-            self.ordinary = self.ordinary or self._effect(self.ordinary_rows)
+            effect = self.refits.effect(context, proposal)
+            if proposal.form == "impossible" and context.target.values is not None:
+                # A class can be right by luck far from the data, but a number cannot.
+                wrong = effect.misfits > np.clip(
+                    np.median(effect.misfits) / MISFITS, MISFITS, MISFITS**2
+                )
+                if 0 < wrong.sum() < len(rows):
+                    proposal = replace(proposal, rows=rows[wrong])
+                    effect = self.refits.effect(context, proposal)
         except RefitError as error:
             note = f"{NO_REFIT} ({type(error.__cause__).__name__})"
-            return finding(proposal.rows, "held", note, None) if suspect else None
-        outcome = judge.decide(proposal, hearing, effect, self.ordinary)
-        if outcome == "flagged":
-            self.bench = self.bench.after(effect)
-        return outcome and finding(effect.rows, outcome, ASK * (outcome == "held"), effect.shift)
+            return self._report(context, proposal, "held", note, None)
+        if (outcome := case.outcome(effect)) is None:
+            return context
+        self.refits.model = effect.model
+        return self._report(context, proposal, outcome, ASK * (outcome == "held"), effect)
 
-    def _effect(self, rows: np.ndarray) -> Effect:
-        self.refits += 1
-        return self.bench.effect(rows)
+    def _report(
+        self,
+        context: SearchContext,
+        proposal: Proposal,
+        outcome: Outcome,
+        note: str,
+        effect: Effect | None,
+    ) -> SearchContext:
+        """Note the finding, unless a verdict has settled it, and take its rows out either way."""
+        reason, where = proposal.reason, proposal.where
+        if effect is not None and effect.success is not None:
+            tried = "other rows that are given it" if proposal.stamp else "the rows that carry it"
+            before, after = effect.success
+            reason += f" It turns {before:.0%} of {tried}, and {after:.0%} after cleaning."
+            forced = np.sort(context.data.targets[context.target.name].to_numpy()[proposal.rows])
+            where += f" → {context.target.name} = {plain(forced[len(forced) // 2])}"
+        if not is_settled(context, proposal, self.cleared, self.kept):
+            rows = proposal.rows[~self.cleared[proposal.rows]]
+            shift = None if effect is None else effect.shift
+            self.findings.append(
+                Finding(rows, proposal.kind, outcome, reason + note, shift, proposal.columns, where)
+            )
+        # What was dismissed as harmless may have been hidden by this set's harm.
+        self.dismissed = [each for each in self.dismissed if each.evidence is None]
+        return context.without(proposal.rows)
 
 
-def _removable(context: SearchContext, rows: np.ndarray) -> np.ndarray:
-    """The rows still in, but for those of a class that their removal would all but empty."""
-    rows = rows[context.present[rows]]
-    if not len(rows):
-        return rows
-    levels, count = context.answers.levels, context.answers.count
-    if context.answers.values is not None:
-        # A number that is nearly always the same, such as a claim of zero, makes two classes.
+def _sparing_classes(context: SearchContext, rows: np.ndarray) -> np.ndarray:
+    """The rows, but for those of a class that their removal would all but empty."""
+    levels, count = context.target.levels, context.target.count
+    if context.target.values is not None:
         sizes = np.bincount(levels)
         levels = (levels != sizes.argmax()) * int(sizes.max() > NEARLY_ALWAYS * len(levels))
     before = np.bincount(levels[context.rows], minlength=count)
@@ -184,17 +175,6 @@ def _removable(context: SearchContext, rows: np.ndarray) -> np.ndarray:
 
 
 def _alike(one: Proposal, other: Proposal) -> bool:
-    if (one.kind, one.shape) != (other.kind, other.shape):
+    if (one.kind, one.form) != (other.kind, other.form):
         return False
     return np.isin(one.rows, other.rows).sum() > 0.9 * max(len(one.rows), len(other.rows))
-
-
-def _disjoint(held: list[Finding], free: np.ndarray) -> list[Finding]:
-    """The held findings with each row in only the first, and without those that mostly repeat."""
-    kept = []
-    for finding in held:
-        rows = finding.rows[free[finding.rows]]
-        if len(rows) > len(finding.rows) / 2:
-            free[rows] = False
-            kept.append(replace(finding, rows=rows))
-    return kept

@@ -4,7 +4,6 @@ A bad group bends the model and makes every other group pull against it. So the 
 set aside first, and the rest are judged again on a model that never saw them.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,21 +18,24 @@ from poisonguard.data.periods import grouped
 from poisonguard.errors import InputError, unknown
 from poisonguard.estimators.removal import Refitter
 from poisonguard.influence import RowInfluence
-from poisonguard.influence.groups import GroupInfluence, refitted, row_changes, summed
+from poisonguard.influence.groups import (
+    ROUNDS,
+    GroupInfluence,
+    Judge,
+    compare,
+    refitted,
+    renumbered,
+    row_changes,
+    summed,
+)
 from poisonguard.utils.statistics import some
 
 FALSE_ALARMS = 0.01  # The chance that any group of ordinary data is called unusual.
-SMALLEST_EXCESS = 1.5  # Less is of no practical interest, however sure.
 CELLS = 8_000_000  # Rows times probes held at once: 32 MB of single precision.
 PROBES = (16, 400)  # A mean over 16 probes is within about 20%, and over 400 within 4%.
 SHIFT_ROWS = 20_000  # A mean over this many rows is within about 1% of the mean over all.
 MOST_REFITS = 100  # Of the same order as `Influence` spends on an estimator with no formula.
 LEADING = 10  # Where groups are too many to refit, the ones that a reader looks at.
-ROUNDS = 4  # Of setting groups aside.
-NEAR_WORST = 0.7  # A bad group lends an honest one at most about half of its own excess.
-TYPICAL_OF = 15  # The largest groups, whose median shows how much honest groups differ.
-
-Judge = Callable[[np.ndarray, bool], GroupInfluence]
 
 
 def groups(
@@ -69,7 +71,7 @@ def groups(
         judge = _by_refits(refitter, X, influence.norm, codes, z, rng)
     else:
         judge = _by_sums(influence, refitter, probes, codes, z, rng)
-    shifts, excess, unusual = _compare(judge, sizes, z, fresh_fits)
+    shifts, excess, unusual = compare(judge, sizes, z, fresh_fits)
 
     measured = by_refits & ~np.isnan(shifts)
     if not by_refits:
@@ -125,7 +127,7 @@ def _by_sums(
                 verbose=influence.verbose,
             )
             changes[keep] = row_changes(analysis, probes)
-        return summed(changes[keep] if len(gone) else changes, _renumbered(codes, aside), z, rng)
+        return summed(changes[keep] if len(gone) else changes, renumbered(codes, aside), z, rng)
 
     return judge
 
@@ -142,39 +144,6 @@ def _by_refits(
         if not refitter.possible(np.flatnonzero(aside[codes])):
             return GroupInfluence(*np.ones((4, np.sum(~aside))))
         rest = replace(refitter, data=refitter.data.take(~aside[codes]))
-        return refitted(partial(rest.shifts, X=X, norm=norm), _renumbered(codes, aside), z, rng)
+        return refitted(partial(rest.shifts, X=X, norm=norm), renumbered(codes, aside), z, rng)
 
     return judge
-
-
-def _renumbered(codes: np.ndarray, aside: np.ndarray) -> np.ndarray:
-    return (np.cumsum(~aside) - 1)[codes[~aside[codes]]]
-
-
-def _compare(
-    judge: Judge, sizes: np.ndarray, z: float, fresh_fits: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's first shift, its excess, and whether it is unusual."""
-    aside = np.zeros(len(sizes), dtype=bool)
-    excess, typical, limit, reach = np.ones((4, len(sizes)))
-    for done in range(ROUNDS + 1):
-        effects, left = judge(aside, 0 < done <= fresh_fits), sizes[~aside]
-        if not done:
-            shifts = effects.shift
-        excess[~aside], typical[~aside] = effects.excess, effects.typical
-        limit[~aside] = np.maximum(effects.limit, SMALLEST_EXCESS)
-        reach[~aside] = left * (1 - left / left.sum())
-        # Half the rows must stay, to say what is ordinary.
-        room = left.sum() - sizes.sum() / 2
-        over = np.where(aside | (sizes > room), 0, excess / limit)
-        order = np.argsort(-over, kind="stable")
-        cutoff = max(1, NEAR_WORST * over.max() * (done < ROUNDS))
-        worst = order[(over[order] > cutoff) & (sizes[order].cumsum() <= room)]
-        if not len(worst):
-            break
-        aside[worst] = True
-    # Honest sources and months differ a little too, and that grows with their size.
-    largest = np.argsort(-sizes, kind="stable")[:TYPICAL_OF]
-    beyond_chance = (excess**2 - typical**2)[largest] / np.maximum(reach[largest], 1)
-    between = max(np.quantile(beyond_chance, 0.5, method="lower"), 0) / stats.chi2.median(1)
-    return shifts, excess, aside & (excess**2 > limit**2 + z**2 * between * reach)

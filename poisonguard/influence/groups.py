@@ -12,6 +12,10 @@ from poisonguard.utils.statistics import some
 RANDOM_SUMS = 1024  # Random groups of each size; enough for a steady 98th percentile.
 RANDOM_REFITS = 24  # The same where each takes a refit; enough for a mean and a spread.
 NEAR, FAR = 0.8, 0.98  # The percentiles through which the tail of random groups is drawn.
+SMALLEST_EXCESS = 1.5  # Less is of no practical interest, however sure.
+ROUNDS = 4  # Of setting groups aside.
+NEAR_WORST = 0.7  # A bad group lends an honest one at most about half of its own excess.
+TYPICAL_OF = 15  # The largest groups, whose median shows how much honest groups differ.
 
 
 class GroupInfluence(NamedTuple):
@@ -25,6 +29,48 @@ class GroupInfluence(NamedTuple):
     excess: np.ndarray
     typical: np.ndarray
     limit: np.ndarray
+
+
+# Measures the groups that are not set aside; the flag asks for a fresh fit without the others.
+Judge = Callable[[np.ndarray, bool], GroupInfluence]
+
+
+def compare(
+    judge: Judge, sizes: np.ndarray, z: float, fresh_fits: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's first shift, its excess, and whether it is unusual.
+
+    This is the one test for an unusual source. A group is unusual if it pulls harder than random
+    groups of its size do, and than the other groups differ among themselves.
+    """
+    aside = np.zeros(len(sizes), dtype=bool)
+    excess, typical, limit, reach = np.ones((4, len(sizes)))
+    for done in range(ROUNDS + 1):
+        effects, left = judge(aside, 0 < done <= fresh_fits), sizes[~aside]
+        if not done:
+            shifts = effects.shift
+        excess[~aside], typical[~aside] = effects.excess, effects.typical
+        limit[~aside] = np.maximum(effects.limit, SMALLEST_EXCESS)
+        reach[~aside] = left * (1 - left / left.sum())
+        # Half the rows must stay, to say what is ordinary.
+        room = left.sum() - sizes.sum() / 2
+        over = np.where(aside | (sizes > room), 0, excess / limit)
+        order = np.argsort(-over, kind="stable")
+        cutoff = max(1, NEAR_WORST * over.max() * (done < ROUNDS))
+        worst = order[(over[order] > cutoff) & (sizes[order].cumsum() <= room)]
+        if not len(worst):
+            break
+        aside[worst] = True
+    # Honest sources and months differ a little too, and that grows with their size.
+    largest = np.argsort(-sizes, kind="stable")[:TYPICAL_OF]
+    beyond_chance = (excess**2 - typical**2)[largest] / np.maximum(reach[largest], 1)
+    between = max(np.quantile(beyond_chance, 0.5, method="lower"), 0) / stats.chi2.median(1)
+    return shifts, excess, aside & (excess**2 > limit**2 + z**2 * between * reach)
+
+
+def renumbered(codes: np.ndarray, aside: np.ndarray) -> np.ndarray:
+    """The codes of the rows that are not set aside, from 0 with no gap."""
+    return (np.cumsum(~aside) - 1)[codes[~aside[codes]]]
 
 
 def row_changes(influence: RowInfluence, probes: Any) -> np.ndarray:

@@ -36,6 +36,14 @@ def assert_found(guard, poison, recall=0.95, honest=0.01):
     assert guard.report_.passed
 
 
+def assert_held(guard, poison, recall=0.95, honest=0.01):
+    """Honest data can take these forms, so nothing goes until a person has looked."""
+    assert guard.held_[poison].mean() >= recall
+    assert guard.held_[~poison].mean() <= honest
+    assert not guard.flagged_.any()
+    assert not guard.report_.passed
+
+
 @TASKS
 def test_typos(task):
     X, y, score = table(task=task)
@@ -85,7 +93,7 @@ def test_scattered_wrong_answers(task):
     X, y, score = table(2000, task)
     poison = np.arange(len(y)) < 200
     y[poison] = opposite(y, score)[poison]
-    assert_found(guarded(linear(task), X, y), poison, recall=0.6, honest=0.04)
+    assert_held(guarded(linear(task), X, y), poison, recall=0.6, honest=0.04)
 
 
 @TASKS
@@ -93,7 +101,7 @@ def test_the_surest_answers_reversed(task):
     X, y, score = table(2000, task)
     poison = score > np.quantile(score, 0.96)
     y[poison] = opposite(y, score)[poison]
-    assert_found(guarded(linear(task), X, y), poison, recall=0.9, honest=0.02)
+    assert_held(guarded(linear(task), X, y), poison, recall=0.9, honest=0.02)
 
 
 @TASKS
@@ -103,7 +111,7 @@ def test_a_region_where_wrong_answers_outnumber_right_ones(task):
     X = X[["a", "b", "c", "d"]].copy()
     X.loc[poison] = np.random.default_rng(1).normal([1, -1, 0.5, 0.5], 0.45, (120, 4))
     y[poison] = np.quantile(y, 0.02, method="nearest")
-    assert_found(guarded(linear(task), X, y), poison, recall=0.8, honest=0.02)
+    assert_held(guarded(linear(task), X, y), poison, recall=0.8, honest=0.02)
 
 
 @pytest.mark.parametrize("values", ["rare", "ordinary", "jittered", "categories"])
@@ -167,7 +175,7 @@ def test_a_bad_source(task, fault):
     else:
         y[poison] = y[poison] + 2 if task == "regression" else 0
     guard = guarded(linear(task), X, y, provenance=source)
-    assert_found(guard, poison, honest=0)
+    assert_held(guard, poison, honest=0)
     assert guard.report_.findings[0].where == "supplier = t"
 
 
@@ -181,7 +189,7 @@ def test_a_bad_month():
     X, y, _ = table(2000, "regression")
     days = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(2000) % 730, "D"))
     poison = days.between("2024-05-01", "2024-05-31").to_numpy()
-    assert_found(guarded(Ridge(), X, y + 3 * poison, provenance=days), poison, honest=0)
+    assert_held(guarded(Ridge(), X, y + 3 * poison, provenance=days), poison, honest=0)
 
 
 def test_two_sources_that_disagree_wait_for_a_person_or_for_trusted_rows():

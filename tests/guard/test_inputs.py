@@ -173,11 +173,11 @@ def test_weights_enter_the_scores_and_go_with_their_rows():
     np.testing.assert_allclose(guard.estimator_.coef_, plain.coef_)
 
 
-def test_one_wrong_row_with_a_huge_weight_is_flagged():
+def test_one_wrong_row_with_a_huge_weight_is_held():
     X, y, _ = table(600, "regression")
     weights = np.ones(len(y))
     y[0], weights[0] = y[0] + 3, 300
-    assert np.flatnonzero(guarded(Ridge(), X, y, sample_weight=weights).flagged_).tolist() == [0]
+    assert np.flatnonzero(guarded(Ridge(), X, y, sample_weight=weights).held_).tolist() == [0]
 
 
 @pytest.mark.parametrize(

@@ -4,28 +4,35 @@ from collections.abc import Callable, Iterable
 
 from poisonguard.detection.context import SearchContext
 from poisonguard.detection.proposal import Proposal
-from poisonguard.detection.proposers.confident_flips import reversals
-from poisonguard.detection.proposers.dense_clusters import islands
-from poisonguard.detection.proposers.label_noise import scattered
+from poisonguard.detection.proposers.boxes import boxes
+from poisonguard.detection.proposers.confident_flips import confident_flips
+from poisonguard.detection.proposers.dense_clusters import dense_clusters
+from poisonguard.detection.proposers.gross_values import gross_values, influential_rows
+from poisonguard.detection.proposers.label_noise import label_noise
 from poisonguard.detection.proposers.sources import sources
-from poisonguard.detection.proposers.spatial_scan import regions
-from poisonguard.detection.proposers.tail_outliers import far_rows
-from poisonguard.detection.proposers.text_clusters import wordings
+from poisonguard.detection.proposers.spatial_scan import spatial_scan
+from poisonguard.detection.proposers.text_clusters import text_clusters
 from poisonguard.detection.proposers.triggers import triggers
-from poisonguard.detection.proposers.trimmed_regression import masked_outliers
+from poisonguard.detection.proposers.trimmed_regression import trimmed_regression
 
 Proposer = Callable[[SearchContext], Iterable[Proposal]]
 
-# Gross faults go first, since they mislead the models about honest rows. Then the more specific
-# a proposer, the earlier, so that a set gets the reason that says most about it.
+# Gross faults go first, since they mislead the reference models about honest rows. Then the more
+# specific a proposer, the earlier, so that a set gets the reason that says most about it.
 PROPOSERS: tuple[Proposer, ...] = (
-    masked_outliers,
-    far_rows,
+    gross_values,
+    trimmed_regression,
     sources,
-    islands,
-    wordings,
+    dense_clusters,
+    text_clusters,
     triggers,
-    reversals,
-    scattered,
-    regions,
+    spatial_scan,
+    boxes,
+    confident_flips,
+    label_noise,
+    spatial_scan,  # Again, since noise can hide a region as a region can pass for noise.
+    influential_rows,
 )
+# These pick rows by how unlikely their targets are. Without those rows the reference models grow
+# too sure, and a second pass would take honest ones.
+SINGLE_PASS = (trimmed_regression, confident_flips, label_noise, influential_rows)

@@ -1,13 +1,13 @@
-"""Reversals: wrong answers that crowd among the rows whose answer is the most obvious.
+"""Confident flips: wrong targets that crowd among the rows whose target is the most obvious.
 
 In honest data mistakes thin out as a model grows sure. An attacker who can change only a few
-answers does most harm by reversing the surest ones, which turns that order around. The reversed
+targets does most harm by reversing the surest ones, which turns that order around. The reversed
 rows pull a model towards themselves, so it is refitted without them until they settle.
 """
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,20 +17,21 @@ from sklearn.linear_model import LogisticRegression
 from poisonguard.detection.context import SearchContext
 from poisonguard.detection.features import BLOCK_ROWS
 from poisonguard.detection.neighbours import FARTHEST
-from poisonguard.detection.proposal import Proposal, raised
+from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers.spatial_scan import seeds
+from poisonguard.detection.reference.model import Basis
+from poisonguard.utils.statistics import excess
 
 SUREST = 0.25  # The share of the rows that is searched.
-TRIMMED = 0.05  # The share of most surprising rows that one start leaves out.
+TRIMMED = 0.05  # The share of least likely rows that one start leaves out.
 STEPS = 5
 SURE = 2.0  # Log odds against a class, and the plausibility of a number, that make it wrong.
 UNLIKELY = 0.05
 CROWDED = 0.3  # In tuning, honest errors among the surest rows stayed under half this rate.
-FRINGE = 0.08  # The set reaches as far as the rate of wrong answers stays above this.
-STANDS_OUT = 8.0  # Times the rate of wrong answers among rows that are less sure.
-SURPLUS = 5.0  # Wrong answers needed beyond the crowded rate.
-BAR = 1.9
-REASON = "Wrong answers just where the right one is most obvious."
+FRINGE = 0.08  # The set reaches as far as the rate of wrong targets stays above this.
+STANDS_OUT = 8.0  # Times the rate of wrong targets among rows that are less sure.
+SURPLUS = 5.0  # Wrong targets needed beyond the crowded rate.
+REASON = "Wrong labels or targets just where the right one is most obvious."
 
 Reader = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows → wrong, sureness.
 
@@ -39,6 +40,7 @@ Reader = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # Rows → wrong
 class Crowd:
     surplus: float
     rate: float
+    evidence: float  # That the surest rows are wrong more often than the less sure ones.
     least_sure: float
     read: Reader
 
@@ -47,12 +49,11 @@ class Crowd:
         return np.concatenate([wrong & (sureness >= self.least_sure) for wrong, sureness in blocks])
 
 
-def reversals(context: SearchContext) -> Iterator[Proposal]:
+def confident_flips(context: SearchContext) -> Iterator[Proposal]:
     if len(context.sample) * SUREST < 2 * SURPLUS:
         return
-    trimmed = np.argsort(-context.linear_view.surprise)[: int(TRIMMED * len(context.sample))]
-    balls = [ball for more, kind in enumerate(seeds(context)) for _, ball in kind[: 1 + more]]
-    context = replace(context, by_rank=False)  # Ranks flatten the far ends, which matter here.
+    trimmed = np.argsort(-context.linear_view.excess_loss)[: int(TRIMMED * len(context.sample))]
+    balls = [ball for more, kind in enumerate(context.once(seeds)) for _, ball in kind[: 1 + more]]
     starts = (trimmed, *balls, *_halves(context))
     settled = (_settle(context, context.sample[start]) for start in starts)
     crowds = [crowd for crowd in settled if crowd and crowd.surplus >= SURPLUS]
@@ -61,15 +62,16 @@ def reversals(context: SearchContext) -> Iterator[Proposal]:
         most = max(crowd.surplus for crowd in crowds)
         crowd = max(crowds, key=lambda crowd: crowd.rate * min(crowd.surplus, most / 2))
         rows = context.rows[crowd.among(context.rows)]
-        yield Proposal(rows, "reversal", REASON, "deep", raised(BAR, rows))
+        choices = np.log(len(starts) * STEPS * len(context.sample))
+        yield Proposal(rows, "reversal", REASON, choices, crowd.evidence, scope=context.rows)
 
 
 def _halves(context: SearchContext) -> list[np.ndarray]:
     """The rarer of two classes, cut across its main axis: reversed rows can be most of it."""
-    levels = context.answers.levels[context.sample]
+    levels = context.target.levels[context.sample]
     rare = np.flatnonzero(levels == np.bincount(levels).argmin())
     if (
-        context.answers.count > 2
+        context.target.count > 2
         or not context.views
         or not 2 * SURPLUS < len(rare) < SUREST * len(levels)
     ):
@@ -86,7 +88,7 @@ def _settle(context: SearchContext, hidden: np.ndarray) -> Crowd | None:
     for _ in range(STEPS):
         read = (
             _numbers(context, hidden)
-            if context.answers.edges is not None
+            if context.target.edges is not None
             else _classes(context, hidden)
         )
         if read is None:
@@ -97,10 +99,12 @@ def _settle(context: SearchContext, hidden: np.ndarray) -> Crowd | None:
         surplus, fringe = np.cumsum(wrong - CROWDED), np.cumsum(wrong - FRINGE)
         size = surplus.argmax() + 1
         rate, beyond = wrong[:size].mean(), wrong[max(len(wrong) // 2, 2 * size) :]
-        # Wrong answers that go on far past the crowd are a floor, which must be taken out first.
+        # Wrong targets that go on far past the crowd are a floor, which must be taken out first.
         alone = beyond.sum() <= len(beyond) * rate / STANDS_OUT
         if alone and surplus.max() > (best.surplus if best else 0):
-            best = Crowd(surplus.max(), rate, sureness[order[fringe.argmax()]], read)
+            usual = (wrong[size:].sum() + 1) / (len(wrong) - size + 1)
+            evidence = float(excess(wrong[:size].sum(), size, usual))
+            best = Crowd(surplus.max(), rate, evidence, sureness[order[fringe.argmax()]], read)
         elif fringe.max() <= progress + 2:
             break
         progress, hidden = fringe.max(), context.sample[order[wrong]]
@@ -109,12 +113,13 @@ def _settle(context: SearchContext, hidden: np.ndarray) -> Crowd | None:
 
 def _numbers(context: SearchContext, hidden: np.ndarray) -> Reader:
     """A number is reversed when it is implausible and on the wrong side of the median."""
-    model = context.fit_reference(hidden)
+    basis = Basis.of(context.points[context.sample], by_rank=False)  # Ranks flatten the far ends.
+    model = context.fit_reference(hidden, basis=basis)
 
     def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        heard = model.on(rows)
-        crossed = heard.answers.targets[:, 0] * heard.opinion.mean < 0
-        return crossed & (heard.plausibility < UNLIKELY), heard.sureness
+        predicted = model.on(rows)
+        crossed = predicted.target.encoded[:, 0] * predicted.opinion.mean < 0
+        return crossed & (predicted.plausibility < UNLIKELY), predicted.sureness
 
     return read
 
@@ -122,13 +127,13 @@ def _numbers(context: SearchContext, hidden: np.ndarray) -> Reader:
 def _classes(context: SearchContext, hidden: np.ndarray) -> Reader | None:
     """Least squares cannot order the far tails of skewed columns, so this model is logistic."""
     fitted = np.r_[np.setdiff1d(context.sample, hidden), context.trusted]
-    if np.ptp(context.answers.levels[fitted]) == 0:
+    if np.ptp(context.target.levels[fitted]) == 0:
         return None
     model = LogisticRegression(tol=1e-3, max_iter=60)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Only the order of the rows matters.
         warnings.filterwarnings("ignore", "The number of unique classes")
-        model.fit(_features(context, fitted), context.answers.levels[fitted])
+        model.fit(_features(context, fitted), context.target.levels[fitted])
     return partial(_margins, context, model)
 
 
@@ -138,7 +143,7 @@ def _margins(
     scores = model.decision_function(_features(context, rows))
     scores = np.c_[np.zeros(len(rows)), scores] if scores.ndim == 1 else scores
     second, first = np.partition(scores, -2, axis=1)[:, -2:].T
-    wrong = model.classes_[scores.argmax(axis=1)] != context.answers.levels[rows]
+    wrong = model.classes_[scores.argmax(axis=1)] != context.target.levels[rows]
     return wrong & (first - second > SURE), first - second
 
 

@@ -1,73 +1,84 @@
-"""Islands: rows with one answer that lie far closer to each other than rows usually do.
+"""Dense clusters: rows with one target that lie far closer to each other than rows usually do.
 
 Near-copies hide each other from leave-one-out, since the others stay when one is removed.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from poisonguard.detection.context import SearchContext
+from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
 from poisonguard.detection.neighbours import View, distances
-from poisonguard.detection.proposal import Proposal, raised
+from poisonguard.detection.proposal import Form, Proposal
 from poisonguard.detection.reference.targets import BinnedTarget
 from poisonguard.utils.statistics import distinct
 
-FEWEST, LARGEST = 8, 0.25  # An island has at least 8 rows, and at most this share of them all.
 JUMP = 2.5  # In tuning, honest clusters that models contradict stayed below it.
 USUAL = 100  # Anchors whose median distances say how far apart rows usually lie.
 TINY = 0.02  # Shorter distances, in standard deviations, are rounding error.
 CANDIDATES = 16
-BAR = 1.7
-COMMONPLACE = 4.0  # Added to the bar in step with the share of rows on other islands.
-REASON = "Near-copies of each other, with one answer that the rest of the data contradicts."
+COMMONPLACE = 0.1  # The share of the other rows in tight groups, from which one more is no news.
+REASON = "Near-copies of each other, with one target that the rest of the data contradicts."
 
 
-def islands(context: SearchContext) -> Iterator[Proposal]:
-    for view in context.views:
+def dense_clusters(context: SearchContext) -> Iterator[Proposal]:
+    small = len(context.suspects) == len(context.sample)
+    views = context.views if small else context.views_of(context.suspects)
+    # Columns that say nothing of the target, such as ids, can hide copies but cannot excuse them.
+    for view in (*views, *(replace(each, weights=_relevance(context)) for each in views[:1])):
         yield from _in_view(context, view)
 
 
+def _relevance(context: SearchContext) -> np.ndarray:
+    """From 0 to 1 for each column: how far the linear reference model leans on it."""
+    model = context.linear.model
+    coef = model.line.coef if model.basis.axes is None else model.basis.axes @ model.line.coef
+    sizes = np.linalg.norm(coef, axis=1)
+    return np.minimum(1, sizes * sizes.sum() / (sizes @ sizes + 1e-12)).astype(np.float32)
+
+
 def _in_view(context: SearchContext, view: View) -> Iterator[Proposal]:
-    answers = context.answers[context.sample]
+    target = context.target[view.sample]
     usual = np.median(np.sort(view.gaps[-USUAL:], axis=1), axis=0)
-    gaps = np.where(answers.same(answers[view.anchors]), view.gaps, np.inf)
-    sizes, jumps, radii = _shores(gaps, usual)
-    # An anchor near an island's edge sees a smaller jump than its centre does.
+    gaps = np.where(target.same(target[view.anchors]), view.gaps, np.inf)
+    sizes, jumps, radii = _edges(gaps, usual)
+    # An anchor near a cluster's edge sees a smaller jump than its centre does.
     likely = np.flatnonzero(jumps > np.sqrt(JUMP))
     likely = likely[np.argsort(-np.log(jumps[likely]).clip(max=2) * np.sqrt(sizes[likely]))]
     sets = (np.flatnonzero(gaps[anchor] <= radii[anchor]) for anchor in likely)
-    for _, seed in distinct(sets, len(answers), CANDIDATES):
-        answer, (centre, around) = answers[seed].typical(), view.around(seed)
-        (size,), (jump,), (radius,) = _shores(np.where(answers.same(answer), around, np.inf), usual)
-        # Copies of a row among more copies with another answer are scattered errors, no island.
-        inmost = answers[around <= radius / 2].same(answer)
+    for _, seed in distinct(sets, len(target), CANDIDATES):
+        forced, (centre, around) = target[seed].typical(), view.around(seed)
+        (size,), (jump,), (radius,) = _edges(np.where(target.same(forced), around, np.inf), usual)
+        # Copies of a row among more copies with another target are scattered errors, no cluster.
+        inmost = target[around <= radius / 2].same(forced)
         if jump >= JUMP and size >= FEWEST and inmost.sum() >= inmost.size / 2:
             near = view.ball(
-                centre, _reach(view, around, answers.same(answer)[0], radius), context.rows
+                centre, _reach(view, around, target.same(forced)[0], radius), context.rows
             )
-            rows = near[context.answers[near].same(answer)[0]]
-            if _is_vouched_for(context, view.ball(centre, radius, context.trusted), answer, size):
+            rows = near[context.target[near].same(forced)[0]]
+            if _is_vouched_for(context, view.ball(centre, radius, context.trusted), forced, size):
                 continue
-            elsewhere = ~np.isin(context.sample[view.anchors], rows)
+            elsewhere = ~np.isin(view.sample[view.anchors], rows)
             others = np.mean((jumps > JUMP) & (sizes > size / 3) & elsewhere)
-            yield Proposal(
-                rows, "cluster", REASON, "copies", raised(BAR + COMMONPLACE * others, rows)
-            )
+            # In a table of many tight groups, or when seen in a few columns, copies are natural.
+            plain = others < COMMONPLACE and np.ndim(view.weights) == 0
+            form: Form = "artificial" if plain else "natural"
+            yield Proposal(rows, "cluster", REASON, np.log(view.gaps.size), form=form)
 
 
 def _is_vouched_for(
-    context: SearchContext, trusted: np.ndarray, answer: BinnedTarget, size: int
+    context: SearchContext, trusted: np.ndarray, forced: BinnedTarget, size: int
 ) -> bool:
-    """Whether the trusted rows on an island give its answer about as often as its size predicts."""
-    expected = size * len(context.trusted) / len(context.sample)
-    return bool(context.answers[trusted].same(answer).sum() >= max(2, expected / 3))
+    """Whether the trusted rows on a cluster give its target about as often as its size predicts."""
+    expected = size * len(context.trusted) / len(context.rows)
+    return bool(context.target[trusted].same(forced).sum() >= max(2, expected / 3))
 
 
 def _reach(view: View, gaps: np.ndarray, same: np.ndarray, radius: float) -> float:
-    """The radius that takes in stragglers too: rows nearer the island than to any row outside.
+    """The radius that takes in stragglers too: rows nearer the cluster than to any row outside.
 
-    Even one that stayed could hold the model where the whole island had put it.
+    Even one that stayed could hold the model where the whole cluster had put it.
     """
     inside = same & (gaps <= radius)
     order = np.argsort(np.where(same & ~inside, gaps, np.inf))
@@ -78,7 +89,7 @@ def _reach(view: View, gaps: np.ndarray, same: np.ndarray, radius: float) -> flo
     return max(radius, gaps[nearest[attached]].max(initial=0))
 
 
-def _shores(gaps: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _edges(gaps: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each centre: the rows before the sharpest jump in distance, that jump, and its radius.
 
     A jump compares the rows just past a size with the bulk before it, so that stragglers neither
@@ -87,7 +98,7 @@ def _shores(gaps: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """
     ordered = np.sort(gaps, axis=1)
     last = ordered.shape[1] - 1
-    sizes = np.unique(np.geomspace(FEWEST - 2, max(FEWEST, LARGEST * last), 64).astype(int))
+    sizes = np.unique(np.geomspace(FEWEST, max(FEWEST, LARGEST * last), 64).astype(int))
     inner = ordered[:, (0.75 * sizes).astype(int)]
     outer = ordered[:, np.minimum(last, (1.15 * sizes).astype(int) + 1)]
     outer = np.where(np.isfinite(outer), np.minimum(outer, usual[sizes]), 0)

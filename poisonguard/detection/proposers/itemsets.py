@@ -1,8 +1,9 @@
 """Rows as sets of items: a column's value, category or narrow range, or a word that is present."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,12 @@ from scipy.stats import rankdata
 
 from poisonguard.data.columns import column_kind
 from poisonguard.data.containers import as_text
-from poisonguard.detection.context import SearchContext
+from poisonguard.detection.context import FEWEST, SearchContext
+from poisonguard.detection.proposal import NOTHING
 from poisonguard.utils.statistics import excess
 
 RANGES = 24  # Quantile ranges per column. A value that several rows share gets one of its own.
 SHARED = 0.003
-# A spike holds this share of the rows within so many standard deviations of it. Rows on an honest
-# ridge, where columns follow each other, are about a third of those in a range three times as wide.
-ALONE, AROUND = 0.7, 0.15
 MEASURED = 6  # With fewer distinct values, a column of numbers is a code and not a measurement.
 RANGE_ENDS = 40  # Candidate ends when a range is fitted to some rows.
 
@@ -29,6 +28,7 @@ class ItemRange:
     column: int
     low: float
     high: float
+    is_spike: bool = field(default=False, compare=False)
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         return (values >= self.low) & (values <= self.high)
@@ -38,6 +38,7 @@ class ItemRange:
 class Items:
     """`matrix` is (sample rows, items); item i holds where `conditions[i]` does."""
 
+    sample: np.ndarray
     table: Any  # Every row: the user's frame, or the model's sparse features.
     values: Any  # The sample's rows as numbers, categories by their codes.
     categories: dict[int, pd.Index]
@@ -51,24 +52,24 @@ class Items:
         return bool(sparse.issparse(self.table))
 
     @classmethod
-    def all_of(cls, context: SearchContext) -> Iterator["Items"]:
+    def all_of(cls, context: SearchContext, sample: np.ndarray) -> Iterator["Items"]:
         """The user's own columns, and the words of a text if the model sees any."""
         if context.data.is_sparse:
-            yield cls._of_words(context.data.features, context.sample, None)
+            yield cls._of_words(context.data.features, sample, None)
             return
-        yield (own := cls._of_frame(context.data.features, context.sample))
-        has_text = any(len(values) > len(context.sample) / 4 for values in own.categories.values())
+        yield (own := cls._of_frame(context.data.features, sample))
+        has_text = any(len(values) > len(sample) / 4 for values in own.categories.values())
         if context.points.is_sparse or (has_text and context.space.encoder.common is not None):
             table = context.points.scaled
             table = table if context.points.is_sparse else sparse.csr_matrix(table > 0)
-            yield cls._of_words(table, context.sample, context.space.encoder.names)
+            yield cls._of_words(table, sample, context.space.encoder.names)
 
     @classmethod
     def _of_words(cls, table: Any, sample: np.ndarray, words: np.ndarray | None) -> "Items":
         present = sparse.csc_matrix(table[sample] != 0, dtype=np.float32)
         columns = np.arange(table.shape[1])
         conditions = [ItemRange(column, 1, 1) for column in columns.tolist()]
-        return cls(table, present, {}, conditions, columns, present, words)
+        return cls(sample, table, present, {}, conditions, columns, present, words)
 
     @classmethod
     def _of_frame(cls, table: pd.DataFrame, sample: np.ndarray) -> "Items":
@@ -87,14 +88,16 @@ class Items:
         conditions: list[ItemRange] = []
         codes = np.empty(values.shape, dtype=np.int32)
         for place, column in enumerate(values):
-            lows, highs = _ranges(column, place in categories)
+            lows, highs, spikes = _ranges(column, place in categories)
             codes[place] = len(conditions) + np.searchsorted(highs, column)
-            conditions += [ItemRange(place, *ends) for ends in zip(lows, highs, strict=True)]
+            conditions += [
+                ItemRange(place, *ends) for ends in zip(lows, highs, spikes, strict=True)
+            ]
         starts = np.arange(0, codes.size + 1, len(codes))
         cells = (np.ones(codes.size, np.float32), codes.T.ravel(), starts)
         matrix = sparse.csr_matrix(cells, shape=(len(frame), len(conditions))).tocsc()
         columns = np.array([condition.column for condition in conditions])
-        return cls(table, values.T, categories, conditions, columns, matrix)
+        return cls(sample, table, values.T, categories, conditions, columns, matrix)
 
     def rows_with(self, items: tuple[int, ...], among: np.ndarray) -> np.ndarray:
         starts, rows = self.matrix.indptr, self.matrix.indices
@@ -150,28 +153,38 @@ class Items:
         usual = ranks.var(axis=0)
         return ranks[:, usual > 0], usual[usual > 0]
 
-    def is_spike(self, conditions: list[ItemRange]) -> bool:
-        """Whether two or more measurements are pinned to values with next to nothing around.
+    @cached_property
+    def spikes(self) -> set[int]:
+        """The items that are one value, shared by far more rows than the values around it."""
+        return {item for item, condition in enumerate(self.conditions) if condition.is_spike}
 
-        One must be finely measured and hardly occur elsewhere, or a survey's corners would count.
-        """
-        marked, wider = self.match(conditions).sum(), list(map(self._widened, conditions))
-        pinned = [own for wide, own in zip(wider, conditions, strict=True) if wide is not own]
-        fine = [own for own in pinned if len(np.unique(self.values[:, own.column])) >= RANGES]
-        rare = any(self.match([condition]).sum() <= 2 * marked for condition in fine)
-        return len(pinned) >= 2 and rare and marked >= ALONE * self.match(wider).sum()
+    def is_spike(self, condition: ItemRange) -> bool:
+        return any(condition == self.conditions[item] for item in self.spikes)
 
-    def _widened(self, condition: ItemRange) -> ItemRange:
-        """A narrow range of a measurement with its surroundings; any other condition as it is."""
-        if self.is_sparse or condition.column in self.categories or condition.low == -np.inf:
-            return condition
+    def is_end(self, condition: ItemRange) -> bool:
+        """Whether no row has a value beyond the condition's, on one side."""
         column = self.values[:, condition.column]
-        column = column[np.isfinite(column)]
-        values, width = np.unique(column), condition.high - condition.low
-        if len(values) < MEASURED or width > column.std() / 4:
-            return condition
-        margin = max(width, AROUND * column.std(), 1.01 * np.median(np.diff(values)))
-        return replace(condition, low=condition.low - margin, high=condition.high + margin)
+        return bool(
+            condition.high == column.max() or condition.low == column[column > -np.inf].min()
+        )
+
+    def are_coupled(self, conditions: list[ItemRange]) -> bool:
+        """Whether these columns fix each other in other rows too, as a shop and its address do."""
+        cells = self.values[~self.match(conditions)][:, [each.column for each in conditions]]
+        codes = [np.unique_inverse(column)[1] for column in cells.T]
+        shares, loose = [], sum(map(self.is_spike, conditions)) < 2
+        for one, other in combinations(codes, 2):
+            # Far values of two correlated columns meet often, but not at the same exact spikes.
+            if loose and np.ptp(one) and np.ptp(other) and abs(np.corrcoef(one, other)[0, 1]) > 0.7:
+                shares.append(1.0)
+                continue
+            both = np.unique_inverse(one * (other.max() + 1) + other)[1]
+            sizes = [np.bincount(each)[each] for each in (one, other, both)]
+            # Rows with the commonest value of both, such as two zeros, show nothing.
+            telling = (sizes[0] < sizes[0].max()) | (sizes[1] < sizes[1].max())
+            fixed = (sizes[2] > 1) & (2 * sizes[2] > np.maximum(sizes[0], sizes[1]))
+            shares.append(fixed[telling].mean() if telling.any() else fixed.mean())
+        return bool(np.median(shares) >= 0.5)
 
     def name(self, condition: ItemRange) -> str:
         if self.is_sparse:
@@ -196,10 +209,41 @@ def _numbers(column: pd.Series, categories: pd.Index | None) -> np.ndarray:
     return np.where(column.isna(), -np.inf, categories.get_indexer(as_text(column)))
 
 
-def _ranges(column: np.ndarray, is_category: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and highest value of each item of a column."""
+def _ranges(column: np.ndarray, is_category: bool) -> tuple[np.ndarray, ...]:
+    """The lowest and highest value of each item of a column, and whether it is a spike."""
     values, counts = np.unique_counts(column)
-    alone = is_category | (counts >= max(5, SHARED * len(column))) | (values == -np.inf)
+    spikes = _are_spikes(values, counts) & (not is_category)
+    alone = is_category | (counts >= max(5, SHARED * len(column))) | spikes | (values == -np.inf)
     quantile = (np.cumsum(counts) - counts) * RANGES // len(column)
     starts = np.flatnonzero(np.r_[True, alone[1:] | alone[:-1] | (np.diff(quantile) > 0)])
-    return values[starts], values[np.r_[starts[1:], len(values)] - 1]
+    return values[starts], values[np.r_[starts[1:], len(values)] - 1], spikes[starts]
+
+
+def spike_rows(context: SearchContext) -> np.ndarray:
+    """Rows that hold a spike too small to show in the sample. Every row is counted."""
+    found = [NOTHING]
+    if len(context.rows) > len(context.sample) and not context.data.is_sparse:
+        visible = 4 * FEWEST * len(context.rows) / len(context.sample)
+        for _, column in context.data.features.select_dtypes("number").items():
+            cells = _numbers(column, None)[context.rows]
+            values, counts = np.unique_counts(cells)
+            small = np.flatnonzero(_are_spikes(values, counts) & (counts < visible))
+            for value in values[small[np.argsort(-counts[small])[:3]]]:
+                found.append(context.rows[cells == value][: 16 * FEWEST])
+    return np.concatenate(found)
+
+
+def _are_spikes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Which of a column's sorted values far more rows hold than any of the nearest others.
+
+    So is a value past the end of the range, further from the next than the others are.
+    """
+    spikes, finite = np.zeros(len(values), bool), np.flatnonzero(np.isfinite(values))
+    if len(finite) >= MEASURED:
+        places, steps = finite[counts[finite] >= FEWEST], np.diff(values[finite])
+        around = np.clip(places[:, None] + np.array([-2, -1, 1, 2]), 0, len(values) - 1)
+        usual = np.where(around != places[:, None], counts[around], 0).max(axis=1, initial=1)
+        spikes[places] = counts[places] >= 4 * usual
+        ends = finite[[0, -1]]
+        spikes[ends] |= (steps[[0, -1]] > 1.2 * np.median(steps)) & (counts[ends] >= FEWEST)
+    return spikes

@@ -1,51 +1,61 @@
-"""Scattered wrong answers: a floor of them that stays however sure the model grows."""
+"""Label noise: a rate of wrong targets that stays, however sure the reference model grows."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from scipy.special import ndtri
 
-from poisonguard.detection.context import SearchContext
+from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
+from poisonguard.detection.decision import BAR
 from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.reference.calibration import Calibration
 from poisonguard.detection.reference.predictions import Prediction
 
-# Log likelihood ratios for a floor. Errors in a number never quite follow the assumed law, which
-# alone gave up to 26 in tuning.
-EVIDENCE_FOR_CLASSES, EVIDENCE_FOR_NUMBERS = 12.0, 40.0
-LEAST_SHARE = 0.012  # Honest tables often have up to 1% of wrong answers.
-DOUBT = 0.43  # Under a half, since the wrong answers that stay in all pull one way.
+CUTS = (0.125, 0.25, 0.5, 0.75, 0.875)  # Quantiles at which a number is made into two classes.
+DOUBT = 0.43  # Under a half, since the wrong targets that stay in all pull one way.
+# So much noise is hard to tell from features that say little, where any slight misfit adds up.
+# It must then bring this much evidence, in nats, for each row that it casts doubt on.
+WEAK = 0.1
 STEPS = 2
-BAR = 1.0
-REASON = "Answers that the rest of the data contradicts, more of them than chance explains."
+REASON = "Targets that the rest of the data contradicts, more of them than chance explains."
 
 
-def scattered(context: SearchContext) -> Iterator[Proposal]:
-    heard = context.flexible_view
-    doubted, levels = heard.doubt > DOUBT, heard.answers.levels
-    if doubted.mean() < LEAST_SHARE:
+def label_noise(context: SearchContext) -> Iterator[Proposal]:
+    predicted = context.flexible_view
+    doubted, levels = predicted.doubt > DOUBT, predicted.target.levels
+    if doubted.sum() < FEWEST:
         return
-    are_classes = heard.answers.values is None
-    scores = _normal_scores(heard) if are_classes else heard.opinion.scores
-    evidence = Calibration.fit(scores, levels).likelihood
-    evidence -= Calibration.fit(scores, levels, floor=False).likelihood
-    evidence /= EVIDENCE_FOR_CLASSES if are_classes else EVIDENCE_FOR_NUMBERS
-    if evidence < (0.5 if len(context.trusted) else 1):
-        return
-    # The floor is tested on a model that saw every row: one that is kept from the doubted rows
+    # The noise is tested on a model that saw every row: one that is kept from the doubted rows
     # would find them wrong whatever they are. It does place them better.
+    evidence = max(_evidence(*problem) for problem in _problems(predicted))
+    choices = predicted.target.count if predicted.target.values is None else 2 + np.log(len(CUTS))
+    if context.flexible.calibration.floor.sum() > LARGEST:
+        choices += WEAK * doubted.sum()
+    if evidence - choices <= BAR:
+        return
     for _ in range(STEPS):
         model = context.fit_reference(context.sample[doubted], flexible=True)
         opinion = model.opinion(context.sample)
         calibration = Calibration.fit(opinion.scores, levels)
-        doubted = Prediction(opinion, calibration, heard.answers).doubt > DOUBT
-    heard = Prediction(model.opinion(context.rows), calibration, context.answers[context.rows])
-    rows = context.rows[heard.doubt > DOUBT]
-    yield Proposal(rows, "scattered", REASON, "clear" if evidence >= 1 else "pocket", BAR)
+        doubted = Prediction(opinion, calibration, predicted.target).doubt > DOUBT
+    predicted = Prediction(model.opinion(context.rows), calibration, context.target[context.rows])
+    rows = context.rows[predicted.doubt > DOUBT]
+    yield Proposal(rows, "scattered", REASON, choices, evidence, scope=context.rows)
 
 
-def _normal_scores(heard: Prediction) -> np.ndarray:
-    """Only the order of the model's odds, because a forest's votes have the floor built in."""
-    odds = heard.chances / (heard.chances.sum(axis=0, dtype=float) - heard.chances + 1e-9)
+def _problems(predicted: Prediction) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """(classes, rows) odds and the rows' classes. Cutting a number assumes no law of its errors."""
+    chances, levels = predicted.chances.astype(float), predicted.target.levels
+    if predicted.target.values is None:
+        yield chances / (chances.sum(axis=0) - chances + 1e-9), levels
+        return
+    for cut in np.unique(np.quantile(levels, CUTS, method="lower").clip(max=levels.max() - 1)):
+        yield np.array([-predicted.opinion.mean, predicted.opinion.mean]), 1 * (levels > cut)
+
+
+def _evidence(odds: np.ndarray, classes: np.ndarray) -> float:
+    """The log likelihood ratio for noise, by the odds' order: a forest's own have it built in."""
     ranks = odds.argsort(axis=1).argsort(axis=1)
-    return ndtri((ranks + 0.5) / ranks.shape[1]).astype(np.float32)[None]
+    scores = ndtri((ranks + 0.5) / ranks.shape[1]).astype(np.float32)[None]
+    with_noise, without = (Calibration.fit(scores, classes, floor) for floor in (True, False))
+    return with_noise.likelihood - without.likelihood

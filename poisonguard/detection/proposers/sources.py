@@ -1,64 +1,95 @@
-"""Sources and periods whose answers or features stand apart from those of the others."""
+"""Sources and periods, alone and crossed, whose targets like rows from elsewhere contradict."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
+from scipy import stats
 
 from poisonguard.data.periods import grouped
-from poisonguard.detection.context import SearchContext
-from poisonguard.detection.proposal import Proposal, Shape, raised
-from poisonguard.utils.statistics import robust_spread
+from poisonguard.detection.context import FEWEST, SearchContext
+from poisonguard.detection.decision import BAR
+from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.reference.predictions import Prediction
+from poisonguard.influence.groups import GroupInfluence, compare, renumbered, summed
 
-FEWEST, LARGEST = 5, 0.5
-MOST_ROWS = 200_000  # Rows heard, which leaves a thousand sources 200 each.
-MARGIN = 1.5  # Standard errors beyond the largest that chance gives among the tests made.
-CANDIDATES = 8
-BAR = 0.5
+MOST_ROWS = 200_000  # Rows tested, which leaves a thousand sources 200 each.
+REASON = "All from one {}, with targets that like rows from elsewhere contradict."
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    names: tuple[str, ...]
+    where: str
+    rows: np.ndarray
+    excess: float
+    bar: float  # The excess that chance can reach among the groups that were tested.
 
 
 def sources(context: SearchContext) -> Iterator[Proposal]:
     if context.data.provenance is None:
         return
-    rows = np.sort(context.order[context.present[context.order]][:MOST_ROWS])
-    heard = context.flexible.on(rows)
-    if heard.answers.values is None:
-        misses = heard.answers.targets - heard.chances.T
-    else:
-        misses = np.clip(heard.residual, -4, 4)[:, None]
-    measures = {"answers that like rows elsewhere contradict": np.c_[heard.surprise, misses]}
-    if not context.points.is_sparse:
-        measures["values unlike the others', and answers that do not fit them"] = (
-            context.points.ranked[rows]
-        )
-    for name, column in context.data.provenance.items():
-        codes, labels = grouped(column)
-        for how, values in measures.items():
-            for group, clear in _standing_apart(codes[rows], values):
-                members = context.rows[codes[context.rows] == group]
-                reason = f"All from one {name!r}, with {how}."
-                where = f"{name} = {labels[group]}"
-                shape: Shape = "clear" if clear else "ambiguous"
-                bar = raised(BAR, members)
-                yield Proposal(members, "source", reason, shape, bar, columns=(name,), where=where)
+    tested = np.sort(context.order[context.present[context.order]][:MOST_ROWS])
+    errors = context.flexible.on(tested).errors
+    columns = {name: grouped(column) for name, column in context.data.provenance.items()}
+    splits = [*combinations(columns, 1), *combinations(columns, 2)]
+    found = []
+    for names in splits:
+        shape = [len(columns[name][1]) for name in names]
+        cells = np.ravel_multi_index([columns[name][0] for name in names], shape)
+        for cell, excess, bar in _unusual(context, cells[tested], errors, len(splits)):
+            places = zip(names, np.unravel_index(cell, shape), strict=True)
+            where = " and ".join(f"{name} = {columns[name][1][at]}" for name, at in places)
+            rows = context.rows[cells[context.rows] == cell]
+            found.append(Group(names, where, rows, excess, bar))
+    for group in sorted(found, key=lambda group: -group.excess):
+        if not _is_better_told_by_parts(group, found):
+            yield Proposal(
+                _to_blame(context.flexible.on(group.rows), group.rows),
+                "source",
+                REASON.format(" and one ".join(map(repr, group.names))),
+                choices=0.0,
+                evidence=np.inf,  # The test has counted the groups, and the rate, itself.
+                scope=group.rows,
+                columns=group.names,
+                where=group.where,
+            )
 
 
-def _standing_apart(codes: np.ndarray, values: np.ndarray) -> Iterator[tuple[int, bool]]:
-    """Groups with a mean further from the typical group's than honest groups differ."""
-    groups, codes, sizes = np.unique(codes, return_inverse=True, return_counts=True)
-    members = sparse.csr_matrix((1 / sizes[codes], (codes, np.arange(len(codes)))))
-    large = sizes >= FEWEST
-    if large.sum() < 2:
-        return
-    means = (members @ values)[large]
-    groups, sizes = groups[large], sizes[large]
-    noise = values.var(axis=0) / sizes[:, None] + 1e-12
-    # With under four groups there is no typical one: the largest stands in, and none is clear.
-    few = len(groups) < 4
-    typical = means[sizes.argmax()] if few else np.median(means, axis=0)
-    between = 0 if few else np.maximum(robust_spread(means) ** 2 - np.median(noise, axis=0), 0)
-    scores = (np.abs(means - typical) / np.sqrt(noise + between)).max(axis=1)
-    needed = np.sqrt(2 * np.log(means.size)) + MARGIN
-    for place in np.argsort(-scores)[:CANDIDATES]:
-        if scores[place] > needed and sizes[place] <= LARGEST * len(codes):
-            yield int(groups[place]), not few
+def _unusual(
+    context: SearchContext, cells: np.ndarray, errors: np.ndarray, splits: int
+) -> Iterator[tuple[int, float, float]]:
+    codes, groups = pd.factorize(cells, sort=True)
+    sizes, rng = np.bincount(codes), context.rng()
+    z = stats.norm.isf(np.exp(-BAR) / splits / len(sizes))
+
+    def judge(aside: np.ndarray, fresh: bool) -> GroupInfluence:
+        return summed(errors[~aside[codes]], renumbered(codes, aside), z, rng)
+
+    _, excess, unusual = compare(judge, sizes, z, fresh_fits=0)
+    for group in np.flatnonzero(unusual & (sizes >= FEWEST)):
+        yield groups[group], excess[group], z
+
+
+def _is_better_told_by_parts(group: Group, found: list[Group]) -> bool:
+    """Whether a few cells of the group, such as a supplier's bad months, explain its excess."""
+    surplus: dict[tuple[str, ...], float] = {}
+    for part in found:
+        if set(group.names) < set(part.names) and np.isin(part.rows[0], group.rows):
+            surplus[part.names] = surplus.get(part.names, 0) + part.excess**2 - part.bar**2
+    return max(surplus.values(), default=0) > group.excess**2
+
+
+def _to_blame(predicted: Prediction, rows: np.ndarray) -> np.ndarray:
+    """The source's rows; or only its unlikely ones, if they are a minority that explains it."""
+    levels, noise = predicted.target.levels, np.full(predicted.target.count, 0.01)
+    for _ in range(30):  # Expectation-maximisation of the source's own label noise.
+        doubt = noise[levels] / (noise[levels] + (1 - noise.sum()) * predicted.chance + 1e-12)
+        noise = np.bincount(levels, doubt, len(noise)) / len(levels)
+    wrong, errors = doubt > 0.5, predicted.errors
+    if not 0 < wrong.mean() < 0.5:
+        return rows
+    before, after = (np.abs(part.mean(axis=0)).sum() for part in (errors, errors[~wrong]))
+    return rows[wrong] if after < before / 2 else rows

@@ -1,7 +1,7 @@
-"""Wordings: texts with one answer that draw on one small stock of otherwise rare words.
+"""Text clusters: texts with one target that draw on one small stock of otherwise rare words.
 
-These are the islands of sparse data. Planted texts need not be near-copies to pull together, and
-honest form letters are tighter than they are, so here the contradiction has to carry the case.
+These are the dense clusters of sparse data. Planted texts need not be near-copies to pull together,
+and honest form letters are tighter than they are, so the contradiction has to carry the case.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from poisonguard.detection.context import SearchContext
-from poisonguard.detection.proposal import COSTLY, Proposal, raised
+from poisonguard.detection.proposal import Proposal
 from poisonguard.utils.statistics import distinct
 
 FEWEST, LARGEST = 5, 0.1  # A set has at least 5 rows, and at most this share of them all.
@@ -18,21 +18,17 @@ STEPS = 4
 JUMP = 1.3  # The least fall in likeness at a set's edge.
 FAINT = 0.02  # The cosine between unrelated texts.
 CANDIDATES = 12
-BAR = 3.0  # Honest form letters are often unlike their class, and came close to it in tuning.
-# A set that no model contradicts can still pull against the other rows. It is worth a refit if
-# half of its rows have this many times the mean influence. Unless most do, only those are suspects.
-PULLING, HALF, MOST = 1.2, 0.5, 0.75
-PULLS = "Alike in their rare words, each influential, and in conflict with the other rows."
-REASON = "Alike in their rare words, with one answer that the rest of the data contradicts."
+REASON = "Alike in their rare words, with one target that the rest of the data contradicts."
 
 
-def wordings(context: SearchContext) -> Iterator[Proposal]:
+def text_clusters(context: SearchContext) -> Iterator[Proposal]:
     if not context.points.is_sparse or len(context.sample) * LARGEST < 2 * FEWEST:
         return
-    texts, answers = context.points.ranked[context.sample], context.answers[context.sample]
+    texts, target = context.points.ranked[context.sample], context.target[context.sample]
+    anchors = context.anchors(context.sample)
     columns = texts.T.tocsr()
-    same = answers.same(answers[context.anchors])
-    likeness = (texts[context.anchors] @ columns).toarray() * same
+    same = target.same(target[anchors])
+    likeness = (texts[anchors] @ columns).toarray() * same
     members = likeness >= np.partition(likeness, -FEWEST, axis=1)[:, [-FEWEST]].clip(FAINT)
     for _ in range(STEPS):
         # Anchors in one set soon agree, and need not all be followed.
@@ -47,18 +43,16 @@ def wordings(context: SearchContext) -> Iterator[Proposal]:
     pull = members @ context.influence[context.sample] * jumps / np.sqrt(members.sum(axis=1) + 1)
     ranked = np.argsort(-pull * (jumps > JUMP))[: np.count_nonzero(jumps > JUMP)]
     outside = np.setdiff1d(context.rows, context.sample)
-    for place, seed in distinct(map(np.flatnonzero, members[ranked]), len(answers), CANDIDATES):
+    for place, seed in distinct(map(np.flatnonzero, members[ranked]), len(target), CANDIDATES):
         best = ranked[place]
         centre = sums[best].toarray()[0] / lengths[best]
         alike = outside[(context.points.ranked @ centre)[outside] > edges[best]]
-        alike = alike[context.answers[alike].same(answers[seed].typical())[0]]
+        alike = alike[context.target[alike].same(target[seed].typical())[0]]
         rows = np.union1d(context.sample[seed], alike)
         where = _words(context, centre)
-        yield Proposal(rows, "cluster", REASON, "clear", raised(BAR, rows), where=where)
-        pulling = context.influence[rows] > PULLING * context.influence[context.rows].mean()
-        if pulling.mean() >= HALF:
-            rows = rows if pulling.mean() > MOST else rows[pulling]
-            yield Proposal(rows, "cluster", PULLS, "extreme", COSTLY / 1.5, where=where, retry=True)
+        yield Proposal(
+            rows, "cluster", REASON, np.log(likeness.size), form="artificial", where=where
+        )
 
 
 def _words(context: SearchContext, centre: np.ndarray) -> str:

@@ -7,24 +7,24 @@ Rousseeuw and Van Driessen's FAST-LTS (2006); rows then rejoin while they fit.
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import stats
+from scipy.special import comb
 
 from poisonguard.detection.context import SearchContext
-from poisonguard.detection.proposal import Proposal, Shape
+from poisonguard.detection.proposal import Proposal
 from poisonguard.utils.statistics import robust_spread
 
 MOST_ROWS, ROWS_PER_COLUMN, MOST_COLUMNS = 300, 3, 12
-TIED = 0.3  # With this share of equal answers, as in counts, a flat line through them fits best.
+TIED = 0.3  # With this share of equal target, as in counts, a flat line through them fits best.
 STARTS, STEPS = 200, 4
-REJOIN = 3.0  # In standard errors of prediction; so are the next two.
-OUTLYING, CLEARLY = 4.0, 6.0
+REJOIN = 3.0  # In standard errors of prediction; so is the next.
+OUTLYING = 4.0
 GAP = (0.5, 0.7)  # Parts of the outliers' median error between which next to no row may lie.
-CLEAR_SHARE = 0.15  # More outliers than this may be a second regime, which a person should see.
-BAR = 1.5
 REASON = "Far off the line that the other rows follow."
 
 
-def masked_outliers(context: SearchContext) -> Iterator[Proposal]:
-    rows, values = context.rows, context.answers.values
+def trimmed_regression(context: SearchContext) -> Iterator[Proposal]:
+    rows, values = context.rows, context.target.values
     if values is None or context.points.is_sparse or len(rows) > MOST_ROWS:
         return
     X, y = np.c_[np.ones(len(rows)), context.points.scaled[rows]], values[rows]
@@ -40,9 +40,10 @@ def masked_outliers(context: SearchContext) -> Iterator[Proposal]:
         inside |= rejoining
     outlying = ~inside & (errors > OUTLYING)
     if _stand_apart(errors[outlying], errors):
-        clear = np.median(errors[outlying]) > CLEARLY and outlying.mean() <= CLEAR_SHARE
-        shape: Shape = "clear" if clear else "ambiguous"
-        yield Proposal(rows[outlying], "outlier", REASON, shape, BAR, rows[~inside])
+        count, freedom = outlying.sum(), max(1, inside.sum() - X.shape[1])
+        evidence = -(stats.t.logsf(errors[outlying], freedom) + np.log(2)).sum()
+        choices = np.log(comb(len(rows), count))
+        yield Proposal(rows[outlying], "outlier", REASON, choices, evidence, scope=rows)
 
 
 def _stand_apart(outlying: np.ndarray, errors: np.ndarray) -> bool:

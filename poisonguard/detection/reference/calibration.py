@@ -1,4 +1,4 @@
-"""From a model's scores to probabilities, allowing for answers that ignore the features.
+"""From a model's scores to probabilities, allowing for targets that ignore the features.
 
     P(level k | x) = (1 − Σ floor) · softmax(Σⱼ slopeⱼ · scoreⱼ(x) + bias)ₖ + floorₖ
 
@@ -56,7 +56,7 @@ class Calibration:
         return cls(slopes, bias, odds * unit / (1 + odds.sum() * unit), -best.fun * n_rows)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """(levels, rows): what an honest row would answer."""
+        """(levels, rows): what an honest row would give."""
         return _softmax(scores, self.slopes, self.bias)
 
 

@@ -1,7 +1,7 @@
-"""Reference models: small models of our own that say what answer the rest of the data expects.
+"""Reference models: small models of our own that say what target the rest of the data expects.
 
-They keep the search from resting on the user's model, which may be slow, or too linear to fit
-honest rows. The linear model is linear, so a region of wrong answers cannot bend it far. The
+They keep the search from resting on the user's model, which may be slow, or too simple to fit
+honest rows. A region of wrong targets cannot bend the linear one far. The
 flexible one adds a forest, so it accepts whatever its neighbours vouch for.
 """
 
@@ -55,25 +55,25 @@ class Opinion:
 
 @dataclass(frozen=True)
 class ReferenceModel:
-    answers: BinnedTarget
+    target: BinnedTarget
     basis: Basis
     line: Line
     forest: NeighbourForest | None
 
     @classmethod
     def fit(
-        cls, points: Points, answers: BinnedTarget, basis: Basis, rng: np.random.Generator | None
+        cls, points: Points, target: BinnedTarget, basis: Basis, rng: np.random.Generator | None
     ) -> "ReferenceModel":
         """A flexible model, or without `rng` a linear one."""
-        targets = answers.targets if answers.values is None else answers.targets.clip(-REACH, REACH)
+        targets = target.encoded if target.values is None else target.encoded.clip(-REACH, REACH)
         line = Line.fit(basis(points), targets)
         if rng is None or points.is_sparse:
-            return cls(answers, basis, line, None)
+            return cls(target, basis, line, None)
         if targets.shape[1] > DIRECTIONS:
             targets = targets @ rng.normal(size=(targets.shape[1], DIRECTIONS))
         targets = targets[:, :1] if targets.shape[1] == 2 else targets
         return cls(
-            answers, basis, line, NeighbourForest.grow(points.ranked, targets.astype(float), rng)
+            target, basis, line, NeighbourForest.grow(points.ranked, targets.astype(float), rng)
         )
 
     def of_own(self) -> Opinion:
@@ -85,14 +85,14 @@ class ReferenceModel:
         return self._opinion(linear, self.forest and self.forest.leaves(points.ranked))
 
     def _opinion(self, linear: np.ndarray, leaves: Any) -> Opinion:
-        if self.answers.edges is None:
+        if self.target.edges is None:
             return self._on_classes(linear, leaves)
         mean = self._mean(linear, leaves)
         scale = np.full(len(mean), self._errors.mean())
         if self.forest is not None:
             local = self.forest.average(leaves, self._errors)
             scale = SHARED_SCALE * scale + (1 - SHARED_SCALE) * local
-        below = _student4((self.answers.edges[:, None] - mean) / scale)
+        below = _student4((self.target.edges[:, None] - mean) / scale)
         chances = np.diff(below, axis=0, prepend=0, append=1)
         return Opinion(np.log(np.maximum(chances, 1e-12), dtype=np.float32)[None], mean, scale)
 
@@ -101,18 +101,18 @@ class ReferenceModel:
         logits = (linear @ weights + offsets).T
         scores = [np.maximum(logits - logits.max(axis=0), LOWEST_SCORE)]
         if self.forest is not None:
-            votes = self.forest.average(leaves, self.answers.targets).T
-            scores.append(np.log(votes + SPARE / self.answers.count))
+            votes = self.forest.average(leaves, self.target.encoded).T
+            scores.append(np.log(votes + SPARE / self.target.count))
         nothing = np.zeros(len(linear))
         return Opinion(np.array(scores, dtype=np.float32, order="C"), nothing, nothing)
 
     @cached_property
     def _discriminant(self) -> tuple[np.ndarray, np.ndarray]:
         """Fisher's discriminant on the fitted values; alone they mask classes that lie between."""
-        fitted, members = self.line.unseen, self.answers.targets
+        fitted, members = self.line.unseen, self.target.encoded
         sizes = members.sum(axis=0) + 1e-3
         means = members.T @ fitted / sizes[:, None]
-        within = fitted - means[self.answers.levels]
+        within = fitted - means[self.target.levels]
         covariance = within.T @ within / len(within)
         covariance += (1e-3 * covariance.diagonal().mean() + 1e-6) * np.eye(len(sizes))
         weights = np.linalg.solve(covariance, means.T)
@@ -124,7 +124,7 @@ class ReferenceModel:
     def _terms(self, linear: np.ndarray, leaves: Any) -> np.ndarray:
         terms = [np.ones((len(linear), 1)), linear]
         if self.forest is not None:
-            known = np.hstack([self.answers.targets.clip(-REACH, REACH), self.line.unseen])
+            known = np.hstack([self.target.encoded.clip(-REACH, REACH), self.line.unseen])
             terms.append(self.forest.average(leaves, known))
         return np.hstack(terms)
 
@@ -136,11 +136,11 @@ class ReferenceModel:
     def _blend(self) -> np.ndarray:
         if self.forest is None:
             return np.array([0.0, 1.0])
-        return np.linalg.lstsq(self._own_terms, self.answers.targets[:, 0].clip(-REACH, REACH))[0]
+        return np.linalg.lstsq(self._own_terms, self.target.encoded[:, 0].clip(-REACH, REACH))[0]
 
     @cached_property
     def _errors(self) -> np.ndarray:
-        misses = np.abs(self.answers.targets[:, 0] - self._own_terms @ self._blend)
+        misses = np.abs(self.target.encoded[:, 0] - self._own_terms @ self._blend)
         return np.clip(misses, 1e-6, REACH)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 LEVELS = 16  # Quantile bins of a numeric target: narrow beside the errors that harm a model.
-SAME = 0.4  # Numbers within this many standard deviations count as the same answer.
+SAME = 0.4  # Numbers within this many standard deviations count as the same target.
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,13 @@ class BinnedTarget:
     count: int
     values: np.ndarray | None = None
     edges: np.ndarray | None = None
+    name: str = ""
 
     @classmethod
-    def of(cls, y: np.ndarray, are_classes: bool) -> "BinnedTarget":
+    def of(cls, y: np.ndarray, are_classes: bool, name: str) -> "BinnedTarget":
         if are_classes:
             classes, levels = np.unique_inverse(y)
-            return cls(levels, len(classes))
+            return cls(levels, len(classes), name=name)
         y = y.astype(float)
         spread = np.clip(y, *np.quantile(y, [0.02, 0.98])).std() or y.std() or 1.0
         values = (y - np.median(y)) / spread
@@ -32,32 +33,44 @@ class BinnedTarget:
         below = np.union1d(below, below[1:][np.diff(below) == 0] - 1)
         below = below[(below >= 0) & (below < len(distinct) - 1)]
         edges = (distinct[below] + distinct[below + 1]) / 2
-        return cls(np.searchsorted(edges, values), len(edges) + 1, values, edges)
+        return cls(np.searchsorted(edges, values), len(edges) + 1, values, edges, name)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "BinnedTarget":
         values = None if self.values is None else self.values[rows]
-        return BinnedTarget(self.levels[rows], self.count, values, self.edges)
+        return BinnedTarget(self.levels[rows], self.count, values, self.edges, self.name)
 
     def __len__(self) -> int:
         return len(self.levels)
 
     @property
-    def targets(self) -> np.ndarray:
+    def encoded(self) -> np.ndarray:
         """(rows, columns) for a regression to fit: one column per class, or the values."""
         if self.values is None:
             return (self.levels[:, None] == np.arange(self.count)).astype(np.float32)
         return self.values[:, None]
 
+    @property
+    def range_levels(self) -> np.ndarray:
+        """(kinds, levels): each class; or for a number, each run of a few levels."""
+        steps = np.arange(self.count) - np.arange(self.count)[:, None]
+        width = 0 if self.values is None else self.count // 8
+        return ((steps >= 0) & (steps <= width)).astype(np.float32)
+
+    @property
+    def ranges(self) -> np.ndarray:
+        """(rows, kinds): whether each row's target is of each of those kinds."""
+        return self.range_levels.T[self.levels]
+
     def same(self, other: "BinnedTarget") -> np.ndarray:
-        """(len(other), rows): whether each row gives the answer that each of `other` does."""
+        """(len(other), rows): whether each row gives the target that each of `other` does."""
         if self.values is None or other.values is None:
             return other.levels[:, None] == self.levels
         return np.abs(other.values[:, None] - self.values) <= SAME
 
     def overlap(self) -> np.ndarray:
-        """(rows, levels): how much of each level counts as the same answer as each row's."""
+        """(rows, levels): how much of each level counts as the same target as each row's."""
         if self.values is None or self.edges is None:
-            return self.targets
+            return self.encoded
         bounds = np.r_[self.edges[:1] - SAME, self.edges, self.edges[-1:] + SAME]
         values = np.clip(self.values, bounds[0], bounds[-1])[:, None]
         inside = np.diff(np.clip(bounds, values - SAME, values + SAME), axis=1)
