@@ -18,7 +18,7 @@ from poisonguard.estimators.fitting import spare, tolerant
 from poisonguard.estimators.structure import preprocessing
 from poisonguard.explain.conditions import sentence
 from poisonguard.explain.description import rule_for
-from poisonguard.findings import Finding, count_rows
+from poisonguard.findings import Finding, count_rows, mask
 from poisonguard.utils.statistics import some
 
 ENCODED_ROWS = 20_000  # Enough to fit a scaler or a vocabulary on.
@@ -53,7 +53,8 @@ def on_new_rows(
     found = test(approved, others)
     changes = [v.rows[left[v.rows]] for v in history.verdicts if v.keep and v.kind == "change"]
     if found and changes and len(changes[-1]) >= FEWEST_APPROVED:
-        return test(changes[-1], [])  # A person has said that the world is now like these rows.
+        # A person has said that the world became like these rows, so they can vouch for new ones.
+        return min(found, test(changes[-1], []), key=lambda each: mask(each, len(data)).sum())
     return found
 
 

@@ -20,6 +20,7 @@ from poisonguard.errors import GateError, InputError, RefitError
 COMMANDS = [
     "demo",
     "scan",
+    "check",
     "gate",
     "review",
     "drill",

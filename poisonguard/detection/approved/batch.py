@@ -47,6 +47,12 @@ WORDING: dict[Cause, tuple[str, Outcome, str]] = {
         "{rows} unlike the {standard} rows, with answers that those do not lead one to expect. "
         "A new kind of row can be honest, so a person should decide.",
     ),
+    "restless": (
+        "unfamiliar",
+        "held",
+        "{rows} with answers that the {standard} rows do not lead one to expect. Those too vary "
+        "from one stretch of rows to the next, so a person should decide.",
+    ),
     "change": (
         "change",
         "held",
@@ -85,12 +91,21 @@ def judge_batch(
     sources = {str(name): grouped(column)[0][order] for name, column in provenance.items()}
     y = data.y.reshape(len(data), -1)[order]
     outputs = y.T[:: -(-y.shape[1] // MOST_OUTPUTS)]
-    open, findings = np.ones(len(order), dtype=bool), []
+    in_order, open, findings = np.argsort(order), np.ones(len(order), dtype=bool), []
     for answers in (column for column in outputs if (column != column[0]).any()):
         expected = Expectation.of(
             points, answers, is_classifier(model), np.flatnonzero(~is_new), rng
         )
-        rows = Comparison(features, expected, is_new, np.ones(len(y)), open.copy(), len(outputs))
+        rows = Comparison(
+            points=features,
+            expected=expected,
+            is_new=is_new,
+            odds=np.ones(len(y)),
+            open=open.copy(),
+            outputs=len(outputs),
+            restless=expected.wanders(in_order[~is_new[in_order]]),
+            dated=features is not points,
+        )
         for found in _suspects(rows, sources, rng):
             if len(left := found.rows[open[found.rows]]):
                 open[left] = False
@@ -112,6 +127,11 @@ def _suspects(
         for each in list(test(rows)):
             found.append(each)
             rows = rows.without(each.rows)
+    for cause in ("change", "restless", "unfamiliar"):  # All of them ask: has the world moved on?
+        if any(each.cause == cause for each in found):
+            asked = [each for each in found if WORDING[each.cause][0] != "new"]
+            one = Suspects(np.concatenate([each.rows for each in asked]), cause)
+            return [*(each for each in found if WORDING[each.cause][0] == "new"), one]
     return found
 
 
@@ -119,7 +139,7 @@ def _finding(found: Suspects, data: Dataset, standard: str) -> Finding:
     kind, outcome, reason = WORDING[found.cause]
     count, usual = len(found.rows), round(found.expected)
     reason = reason.format(
-        rows=count_rows(count).replace(" ", " new " * (standard == "approved") or " "),
+        rows=count_rows(count).replace(" ", " new " if standard == "approved" else " "),
         standard=standard,
         usual=f"about {usual:,}" if usual else "none",
     )

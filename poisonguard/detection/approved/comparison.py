@@ -28,7 +28,7 @@ SOURCE_ROWS = 60  # A source with this many approved rows is compared with those
 MOST_SOURCES = 20  # Tested in each column, out of those with most disagreeing rows in excess.
 CLASS_ROWS = 3  # With fewer approved rows, a class is new.
 
-Cause = Literal["poison", "unclear", "change", "unfamiliar", "gross", "stamp"]
+Cause = Literal["poison", "unclear", "change", "unfamiliar", "restless", "gross", "stamp"]
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Comparison:
     odds: np.ndarray
     open: np.ndarray
     outputs: int  # Columns of y, which share the false alarms.
+    restless: bool  # Whether the approved rows' answers wander from one stretch to the next.
+    dated: bool  # Whether a column that was left out of `points` tells new rows from approved ones.
 
     @property
     def bar(self) -> float:
@@ -106,9 +108,14 @@ def compare(
         answer = rows.expected.answer
         strange |= rows.open & (np.bincount(answer, ~rows.is_new) < CLASS_ROWS)[answer]
     matched = list(_matched(rows.without(np.flatnonzero(strange)), rng))
-    if any(each.cause == "change" for each in matched):
-        return [*found, rows.batch]
-    return [*found, *matched, *_unfamiliar(rows, strange & rows.is_new)]
+    matched += _unfamiliar(rows, strange & rows.is_new)
+    changed = any(each.cause == "change" for each in matched)
+    found += [rows.batch] if changed else matched
+    if found and rows.restless and (rows.dated or np.ptp(rows.odds) > 0):
+        # The batch is a stretch of its own, and honest stretches differ: nothing is confirmed.
+        everything = np.concatenate([each.rows for each in found])
+        return [Suspects(everything, "change" if changed else "restless")]
+    return found
 
 
 def _matched(rows: Comparison, rng: np.random.Generator) -> Iterator[Suspects]:
@@ -192,13 +199,17 @@ def _unfamiliar(rows: Comparison, strange: np.ndarray) -> Iterator[Suspects]:
     """New kinds of row are harder to predict, so they may disagree twice as often."""
     found = _part(rows, strange, rows.open & ~rows.is_new, rows.bar, MOSTLY_POISON)
     if found is not None:
-        yield replace(found, cause="unfamiliar")
+        most = len(found.rows) > np.sum(rows.open & rows.is_new) / 2
+        yield replace(found, cause="change" if most else "unfamiliar")
 
 
 def _part(
     rows: Comparison, part: np.ndarray, others: np.ndarray, bar: float, allowed: float = 1.0
 ) -> Suspects | None:
-    """The wrong rows of a part, if it has more than the others; all of it if most are wrong."""
+    """The wrong rows of a part, if it has over `allowed` times as many as the others.
+
+    Numbers that are all shifted still agree now and then, so such a part is taken whole.
+    """
     if not part.any() or not others.any():
         return None
     odds = np.full(len(part), part.sum() / others.sum())
@@ -210,6 +221,6 @@ def _part(
     head = rows.head(ranking, odds * honest)
     clear = rows.excess(head, MOSTLY_POISON * odds * honest) > CONFIRMED
     found = rows.suspects(head, odds, "poison" if clear else "unclear")
-    if not rows.expected.has_classes and honest < 2 / 3:
+    if not rows.expected.has_classes and honest * allowed < 2 / 3:
         return replace(found, rows=np.flatnonzero(part))
     return found if len(found.rows) else None

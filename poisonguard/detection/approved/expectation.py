@@ -20,6 +20,7 @@ FOREST_COLUMNS = 100  # On wider rows, such as embeddings, a forest adds nothing
 DIRECTIONS = 10  # Trees split on this many mixtures of the classes at most.
 SPARE_VOTE = 0.01  # The share of a vote that goes to a class that no neighbour has.
 REACH = 6.0  # Standard deviations at which a fitted value is clipped, lest it steer a line.
+WANDERING = 0.1  # At this correlation, the shared part of a miss is a third the size of the rest.
 AGREEING = 0.7  # A numeric answer agrees if its miss is among this share of the approved rows'.
 
 
@@ -35,6 +36,13 @@ class Expectation:
     @property
     def has_classes(self) -> bool:
         return self.residual.shape[1] > 1
+
+    def wanders(self, rows: np.ndarray) -> bool:
+        """Whether neighbours among these rows miss alike, as those of one season or place do."""
+        residual = self.residual[rows].clip(-2, 2)
+        residual = residual - residual.mean(axis=0)
+        alike = np.sum(residual[1:] * residual[:-1]) / (np.sum(residual**2) + 1e-12)
+        return bool(alike > max(WANDERING, 3 / np.sqrt(len(rows))))
 
     @classmethod
     def of(

@@ -108,7 +108,9 @@ def _without_stamp(rows: Comparison, members: np.ndarray, same: np.ndarray) -> C
         return None
     line = Line.fit(X[old][:, free], same[old, None].astype(float))
     foreseen = line.predict(X[members][:, free]).mean() / line.unseen[same[old]].mean()
-    return "stamp" if foreseen < UNFORESEEN else "unfamiliar" if foreseen < 1 / UNFORESEEN else None
+    if foreseen > 1 / UNFORESEEN:
+        return None
+    return "stamp" if foreseen < UNFORESEEN and not rows.restless else "unfamiliar"
 
 
 def _marks(rows: Comparison) -> list[np.ndarray]:

@@ -31,7 +31,7 @@ def approved_history(model_uri: str, data: Dataset, transformed: bool, given: Hi
 
     `transformed` says that earlier Pipeline steps changed them, so stored values are of no use.
     """
-    audit = _approved_audit(model_uri)
+    audit = approved_audit(model_uri)
     history = while_reachable(lambda: _history(audit, _Rows(data), transformed))
     new_rows = np.asarray(history.new_rows)
     if given.new_rows is not None:
@@ -46,8 +46,8 @@ def approved_history(model_uri: str, data: Dataset, transformed: bool, given: Hi
     return replace(history, new_rows=new_rows).with_verdicts(verdicts)
 
 
-def _approved_audit(model_uri: str) -> Audit:
-    """A Drop on its rows blocks a model, but its other rows are as good as they were."""
+def approved_audit(model_uri: str) -> Audit:
+    """The model's audit, if it passes. A Drop blocks a model, but spoils none of its other rows."""
     decision = check_model(model_uri)
     counts = decision.tally and replace(decision.tally, dropped_in_model=0)
     if decision.audit is None or counts is None or Policy().objections(counts):
