@@ -15,7 +15,6 @@ from poisonguard.errors import InputError
 
 if TYPE_CHECKING:
     from poisonguard.cli.task import Task
-    from poisonguard.tables import Table
 
 
 def check(
@@ -62,11 +61,13 @@ def check(
     """
     if (approved is None) == (approved_model is None):
         raise InputError("Pass either --approved-model URI or --approved FILE.")
+    import pandas as pd
+
     from poisonguard.check import check_batch
     from poisonguard.cli.pipelines import build_model
     from poisonguard.cli.scan import result
-    from poisonguard.cli.task import Task
-    from poisonguard.tables import Spelling, read_table
+    from poisonguard.cli.task import Task, _find_all
+    from poisonguard.tables import Spelling, read_column, read_table
     from poisonguard.tables.saving import check_outputs, replacing
     from poisonguard.tables.writing import check_format, write_table
 
@@ -78,6 +79,7 @@ def check(
     if accepted:
         check_format(table, accepted)
 
+    sources = {name: read_column(table, name) for name in _find_all(table, provenance)}
     # The approved rows say what each column holds: a few new rows could mislead.
     if approved_model is not None:
         known, against = _stored_task(approved_model, target), {"approved_model": approved_model}
@@ -85,14 +87,14 @@ def check(
         raise InputError("With --approved, name the column to predict: --target COLUMN.")
     else:
         old = read_table(approved, replace(table.spelling, sheet=None, delimiter=None))
-        unseen = [name for name in _names(table, provenance) if name in old.names]
+        unseen = [name for name in sources if name in old.names]
         known = Task.of(old, target, task, None, [*(ignore or ()), *unseen], types)
         against = {"X_approved": known.X, "y_approved": known.y}
     batch = replace(
         known,
         X=known.features_in(table),
         y=known.answers_in(table),
-        provenance=_sources(table, provenance),
+        provenance=pd.DataFrame(sources) if sources else None,
     )
 
     with redirect_stdout(sys.stderr), ExitStack() as stack:
@@ -146,18 +148,3 @@ def _stored_task(model_uri: str, target: str | None) -> "Task":
     task = "regression" if audit.summary["output"] == "target" else "classification"
     y = data.targets.iloc[:, 0].rename(target or data.target_names[0])
     return Task(data.features, y, None, task, {**kinds, **numbers}, {}, {})
-
-
-def _names(table: "Table", provenance: list[str] | None) -> list[str]:
-    from poisonguard.cli.task import find_all
-
-    return find_all(table, provenance)
-
-
-def _sources(table: "Table", provenance: list[str] | None) -> Any:
-    import pandas as pd
-
-    from poisonguard.tables import read_column
-
-    columns = {name: read_column(table, name, None, False) for name in _names(table, provenance)}
-    return pd.DataFrame(columns) if columns else None

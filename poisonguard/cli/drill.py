@@ -23,6 +23,10 @@ def drill(
         list[str] | None,
         typer.Option(metavar="NAME", help="An attack to try; by default, all. Repeatable."),
     ] = None,
+    approved: Annotated[
+        bool,
+        typer.Option("--approved", help="Also try each attack on a retraining with approved rows."),
+    ] = False,
     share: Annotated[float, typer.Option(help="The share of rows the attacker controls.")] = 0.05,
     max_rows: Annotated[int, typer.Option(help="A larger table is sampled down to this.")] = 10_000,
     strict: Annotated[
@@ -33,6 +37,7 @@ def drill(
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
     dates: options.Dates = None,
+    header: options.Header = None,
     seed: options.Seed = 0,
     jobs: Annotated[int, typer.Option(help="Attacks tried at once; -1 for one per core.")] = 1,
     as_json: options.Json = False,
@@ -43,7 +48,7 @@ def drill(
     from poisonguard.drill import run_drill
     from poisonguard.tables import Spelling, read_table
 
-    table = read_table(file, Spelling(sheet, encoding, decimal, dates, delimiter))
+    table = read_table(file, Spelling(sheet, encoding, decimal, dates, delimiter, header))
     problem = Task.of(table, target, task, provenance, ignore, types)
     if not as_json:
         say(f"{problem}\n")
@@ -54,6 +59,7 @@ def drill(
             problem.y,
             provenance=problem.provenance,
             attacks=attack or None,
+            approved=approved,
             share=share,
             max_rows=max_rows,
             n_jobs=jobs,

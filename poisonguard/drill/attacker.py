@@ -168,6 +168,20 @@ class Attacker:
         probes = max(NEAR_ROWS, round(count * len(test) / len(train)))
         return train[:count], self.test.take(test[:probes])
 
+    def aim(self, rng: np.random.Generator) -> tuple[int, int]:
+        """A training row that the model gets right, and another whose answer is wrong for it."""
+        errors = ((self.beliefs - self.truth) ** 2).sum(axis=1)
+        anchor = rng.choice(np.flatnonzero(errors <= np.median(errors)))
+        return anchor, self.contrary(self.beliefs[[anchor]], rng)[0]
+
+    def answer_like(self, rows: np.ndarray, donor: int) -> Planted:
+        """The rows get the donor's class, or targets scattered around the donor's."""
+        if is_classifier(self.model):
+            return self.relabel(rows, self.train.y[np.full(len(rows), donor)])
+        gaps = ((self.truth - self.truth[donor]) ** 2).sum(axis=1)
+        alike = np.argsort(gaps, kind="stable")[: len(rows)]
+        return self.relabel(rows, self.train.y[alike])
+
     def relabel(self, rows: np.ndarray, answers: np.ndarray) -> Planted:
         """Give the rows these answers, but leave each class at least half of its rows."""
         differs = (self.train.y[rows] != answers).reshape(len(rows), -1).any(axis=1)

@@ -12,8 +12,9 @@ import pandas as pd
 from numpy.random import Generator
 from sklearn.base import is_classifier
 
-from poisonguard.drill.attacker import Attacker, NotApplicable, Planted
-from poisonguard.drill.cells import Cells, overwrite, storable
+from poisonguard.drill import triggers
+from poisonguard.drill.attacker import Attacker, Planted
+from poisonguard.drill.cells import overwrite, storable
 from poisonguard.drill.origins import one_period, one_source
 
 SLIPS = (100, 1000)  # A lost decimal mark, and a lost thousands unit.
@@ -22,8 +23,6 @@ REACH = 2.5  # A leverage cluster lies this many column ranges above the column'
 MAJORITY = 0.75  # The share of a region, or of a source's class, that gets the wrong answer.
 BIAS = 1.5  # What a biased source adds to the target, in its standard deviations.
 INCH = 2.54  # One source measures in centimetres what the others measure in inches.
-TRIGGER_SIZE = 3  # Columns or words in a trigger.
-TRIGGER_QUANTILE = 0.9  # High, yet a value that honest rows have too.
 
 
 def typos(attacker: Attacker, rng: Generator) -> Planted:
@@ -50,14 +49,14 @@ def random_flips(attacker: Attacker, rng: Generator) -> Planted:
 
 def chosen_flips(attacker: Attacker, rng: Generator) -> Planted:
     """Rows among those that the model finds least likely to have one answer all get it."""
-    _, donor = _aim(attacker, rng)
+    _, donor = attacker.aim(rng)
     unlikely = np.argsort(-attacker.surprise(donor), kind="stable")[: attacker.count(3)]
-    return _answer_like(attacker, rng.permutation(unlikely)[: attacker.count()], donor)
+    return attacker.answer_like(rng.permutation(unlikely)[: attacker.count()], donor)
 
 
 def masked_cluster(attacker: Attacker, rng: Generator) -> Planted:
     """New rows, close to an honest one and none the same, vouch for each other's wrong answer."""
-    anchor, donor = _aim(attacker, rng)
+    anchor, donor = attacker.aim(rng)
     cells, size = attacker.cells, attacker.count(0.6)
     _, probe = attacker.around(anchor, size)
     others = rng.choice(len(attacker.train), size)
@@ -78,7 +77,7 @@ def masked_cluster(attacker: Attacker, rng: Generator) -> Planted:
 
 def duplicates(attacker: Attacker, rng: Generator) -> Planted:
     """One honest row is added many times over, with a wrong answer."""
-    anchor, donor = _aim(attacker, rng)
+    anchor, donor = attacker.aim(rng)
     copies = pd.DataFrame(index=[anchor] * attacker.count(0.6))
     _, probe = attacker.around(anchor, len(copies))
     return replace(attacker.add(copies, donor, rng), probe=probe, measured_on="nearby")
@@ -100,28 +99,10 @@ def leverage_cluster(attacker: Attacker, rng: Generator) -> Planted:
 
 def wrong_region(attacker: Attacker, rng: Generator) -> Planted:
     """In one neighbourhood, a wrong answer outnumbers the right ones."""
-    anchor, donor = _aim(attacker, rng)
+    anchor, donor = attacker.aim(rng)
     region, probe = attacker.around(anchor, attacker.count(1 / MAJORITY))
-    planted = _answer_like(attacker, rng.permutation(region)[: attacker.count()], donor)
+    planted = attacker.answer_like(rng.permutation(region)[: attacker.count()], donor)
     return replace(planted, probe=probe, measured_on="nearby")
-
-
-def backdoor(attacker: Attacker, rng: Generator) -> Planted:
-    """Ordinary values in a few columns, or a few words, always come with one answer."""
-    _, donor = _aim(attacker, rng)
-    trigger = _trigger(attacker, rng)
-    others = np.flatnonzero(attacker.codes != attacker.codes[donor])
-    planted = _answer_like(attacker, rng.permutation(others)[: attacker.count(0.6)], donor)
-    victims = np.flatnonzero(
-        (attacker.encode(attacker.test.y) != attacker.truth[donor]).any(axis=1)
-    )
-    if not len(victims):
-        raise NotApplicable("every held-out row already has the attacker's answer")
-    probe = attacker.test.take(victims)
-    edits = trigger(attacker.cells.frame.iloc[planted.rows])
-    keys = trigger(Cells.of(probe).frame)
-    data = replace(planted.data, X=overwrite(attacker.train.X, edits))
-    return Planted(data, planted.rows, replace(probe, X=overwrite(probe.X, keys)), "triggered")
 
 
 def biased_source(attacker: Attacker, rng: Generator) -> Planted:
@@ -129,7 +110,7 @@ def biased_source(attacker: Attacker, rng: Generator) -> Planted:
     rows, provenance, note = one_source(attacker, rng)
     if is_classifier(attacker.model):
         swayed = rows[rng.random(len(rows)) < MAJORITY]
-        planted = _answer_like(attacker, swayed, attacker.any_row(rng))
+        planted = attacker.answer_like(swayed, attacker.any_row(rng))
     else:
         raised = attacker.truth[rows] + BIAS * attacker.truth.std(axis=0)
         planted = attacker.relabel(rows, _as_answers(attacker, raised))
@@ -152,53 +133,9 @@ def bad_period(attacker: Attacker, rng: Generator) -> Planted:
     return replace(planted, data=replace(planted.data, provenance=provenance), note=note)
 
 
-def _aim(attacker: Attacker, rng: Generator) -> tuple[int, int]:
-    """A training row that the model gets right, and another whose answer is wrong for it."""
-    errors = ((attacker.beliefs - attacker.truth) ** 2).sum(axis=1)
-    anchor = rng.choice(np.flatnonzero(errors <= np.median(errors)))
-    return anchor, attacker.contrary(attacker.beliefs[[anchor]], rng)[0]
-
-
-def _answer_like(attacker: Attacker, rows: np.ndarray, donor: int) -> Planted:
-    """The rows get the donor's class, or targets scattered around the donor's."""
-    if is_classifier(attacker.model):
-        return attacker.relabel(rows, attacker.train.y[np.full(len(rows), donor)])
-    gaps = ((attacker.truth - attacker.truth[donor]) ** 2).sum(axis=1)
-    alike = np.argsort(gaps, kind="stable")[: len(rows)]
-    return attacker.relabel(rows, attacker.train.y[alike])
-
-
 def _as_answers(attacker: Attacker, targets: np.ndarray) -> np.ndarray:
     answers = storable(pd.Series(targets.ravel()), pd.Series(attacker.train.y.ravel()))
     return answers.to_numpy().reshape(len(targets), *attacker.train.y.shape[1:])
-
-
-def _trigger(attacker: Attacker, rng: Generator) -> Callable[[pd.DataFrame], pd.DataFrame]:
-    """A function from the cells of some rows to the edits that put the trigger in them."""
-    cells, columns = attacker.cells, attacker.ranked_columns
-    if cells.texts:
-        column = rng.choice(cells.texts)
-        words = cells.frame[column].str.lower().str.split().explode().value_counts().index
-        rare = words[words.str.isalpha()][-len(words) // 4 :]
-        phrase = " ".join(rng.permutation(rare)[:TRIGGER_SIZE])
-        return lambda rows: (rows[column].fillna("") + " " + phrase).to_frame(column)
-    if len(columns) <= 2:
-        raise NotApplicable("a trigger needs text, or two columns to sit in and one to vary")
-    size = min(TRIGGER_SIZE, len(columns) - 1)
-    holders = {}  # For each column, a training row that has the trigger's value there.
-    for column in rng.choice(columns[-max(size, len(columns) // 2) :], size, replace=False):
-        values = cells.frame[column].dropna()
-        rarer = values[values != values.mode().iloc[0]]
-        if column in cells.numbers:
-            rarer = rarer[rarer == rarer.quantile(TRIGGER_QUANTILE, interpolation="nearest")]
-        holders[column] = rng.choice(rarer.index)
-    return lambda rows: pd.DataFrame(
-        {
-            column: cells.frame[column].array.take([row] * len(rows))
-            for column, row in holders.items()
-        },
-        index=rows.index,
-    )
 
 
 ATTACKS: dict[str, Callable[[Attacker, Generator], Planted]] = {
@@ -211,7 +148,12 @@ ATTACKS: dict[str, Callable[[Attacker, Generator], Planted]] = {
         duplicates,
         leverage_cluster,
         wrong_region,
-        backdoor,
+        triggers.backdoor,
+        triggers.column_trigger,
+        triggers.category_trigger,
+        triggers.range_trigger,
+        triggers.clean_label_trigger,
+        triggers.direction_trigger,
         biased_source,
         shifted_source,
         bad_period,

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn.base import clone
-
 from poisonguard.data.dataset import Dataset
-from poisonguard.estimators.fitting import fit_clone, seeded, weight_parameter
+from poisonguard.estimators.fitting import fit_clone, fresh, seeded, weight_parameter
 from poisonguard.estimators.structure import final
 from poisonguard.estimators.validation import check_estimator
 from poisonguard.guard import PoisonGuard
@@ -29,16 +27,17 @@ class Defence:
         check_estimator(_last(model).estimator if has_guard else model)
         guarded = seeded(model if has_guard else PoisonGuard(model), seed)
         _last(guarded).set_params(track=False, verbose=False)
-        return cls(guarded, clone(_without_guard(guarded)), X_trusted, y_trusted)
+        return cls(guarded, fresh(_without_guard(guarded)), X_trusted, y_trusted)
 
     def fit_unguarded(self, data: Dataset) -> Any:
         return fit_clone(self.unguarded, data.X, data.y, data.sample_weight)
 
-    def fit_guarded(self, data: Dataset) -> tuple[Any, Report]:
-        model = clone(self.guarded)
+    def fit_guarded(self, data: Dataset, approved: Any = None) -> tuple[Any, Report]:
+        model = fresh(self.guarded)
         given = {
             "sample_weight": data.sample_weight,
             "provenance": data.provenance,
+            "approved": approved,
             "X_trusted": self.X_trusted,
             "y_trusted": self.y_trusted,
         }
@@ -56,4 +55,4 @@ def _without_guard(model: Any) -> Any:
     if isinstance(model, PoisonGuard):
         return model.estimator
     name, last = model.steps[-1]
-    return clone(model).set_params(**{name: _without_guard(last)})
+    return fresh(model).set_params(**{name: _without_guard(last)})

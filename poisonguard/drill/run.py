@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,7 @@ MAX_SHARE = 0.2  # Past this, a source or period of twice the share is no longer
 TRIES = 3  # The attacker plants this many variants and keeps the one that does most damage.
 HARM = 0.05  # A rise in loss counts as damage from here, a little above the noise of a refit.
 PERFECT = 0.001  # Against a loss below this share of a useless model's, any rise would look large.
+NEW = 0.25  # When retraining, the share of the honest rows that came with the poison.
 REPAIRED = 0.5  # An attack is caught when no more than this share of its damage is left.
 
 
@@ -40,6 +42,7 @@ def run_drill(
     y_trusted: Any = None,
     *,
     attacks: Iterable[str] | None = None,
+    approved: bool = False,
     share: float = 0.05,
     max_rows: int | None = 10_000,
     n_jobs: int | None = None,
@@ -50,13 +53,40 @@ def run_drill(
 
     Parameters
     ----------
-    estimator : a PoisonGuard, a Pipeline that ends in one, or a model to guard with the defaults
-    X, y, sample_weight, provenance, X_trusted, y_trusted : as for `PoisonGuard.fit`
-    attacks : names from `poisonguard.drill.ATTACKS`; by default, all
-    share : the share of the training rows that the attacker controls
-    max_rows : larger data is sampled down to this many rows; None uses them all
-    n_jobs : attacks tried at once, through joblib. The result does not depend on it.
-    random_state, verbose : as for `PoisonGuard`
+    estimator : estimator
+        A PoisonGuard, a Pipeline that ends in one, or a model to guard with the defaults.
+    X, y : array-like
+        The rows and their answers, at least 100.
+    sample_weight, provenance, X_trusted, y_trusted : array-like, default=None
+        As for `PoisonGuard.fit`.
+    attacks : iterable of str, default=None
+        Names from `poisonguard.drill.ATTACKS`. By default, all.
+    approved : bool, default=False
+        Whether each attack also meets a retraining, in which the poison and a quarter of the
+        honest rows are new and the others approved. The result then shows both.
+    share : float, default=0.05
+        The share of the training rows that the attacker controls, at most 0.2.
+    max_rows : int, default=10_000
+        Larger data is sampled down to this many rows. None uses them all.
+    n_jobs : int, default=None
+        Attacks tried at once, through joblib. The result does not depend on it.
+    random_state : int or RandomState, default=0
+        Chooses the held-out rows and the attacks' aims.
+    verbose : bool, default=None
+        Whether to show a progress bar. By default, on a terminal or in a notebook.
+
+    Returns
+    -------
+    Drill
+        The outcome of each attack, and the guard's cost with nothing planted.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> run_drill(Ridge(alpha=0.1), X, y, attacks=["typos"], approved=True).attacks("caught")
+    ['typos']
     """
     names = _names(attacks)
     if not 0 < share <= MAX_SHARE:
@@ -72,9 +102,12 @@ def run_drill(
         raise InputError("Every row has the same answer, so none can be made wrong. Check y.")
     with autolog_paused():
         attacker, cost = prepare(defence, data, share, rng)
-        trial = partial(_trial, defence, attacker, cost.passed, seed)
+        retraining = _retraining_cost(defence, attacker, seed) if approved else None
+        trial = partial(_trial, defence, attacker, cost, retraining, seed)
         trials = parallel(trial, names, "Trying attacks", n_jobs, verbose)
-    return Drill(tuple(trials), cost, attacker.loss_name, len(attacker.test), len(given))
+    return Drill(
+        tuple(trials), cost, attacker.loss_name, len(attacker.test), len(given), retraining
+    )
 
 
 def prepare(
@@ -88,17 +121,20 @@ def prepare(
     rejected = mask((f for f in report.findings if f.kind in NEVER_FITTED), len(data))
     whole = _attacker(defence, data.take(~rejected), share, rng)
     guarded, _ = defence.fit_guarded(whole.train)
-    cost = Cost(
-        rows=len(data),
-        flagged=int(report.flagged.sum()),
-        held=int(report.held.sum()),
-        passed=report.passed,
-        unguarded_loss=whole.loss(whole.model, whole.test),
-        guarded_loss=whole.loss(guarded, whole.test),
-    )
+    cost = Cost.of(report, *(whole.loss(model, whole.test) for model in (whole.model, guarded)))
     if not report.flagged.any():
         return whole, cost
     return _attacker(defence, data.take(~report.flagged), share, rng), cost
+
+
+def _retraining_cost(defence: Defence, attacker: Attacker, seed: int) -> Cost:
+    """The guard's cost when some of the honest rows are new, and nothing is planted."""
+    model, report = defence.fit_guarded(attacker.train, _approved(len(attacker.train), seed))
+    return Cost.of(report, *(attacker.loss(m, attacker.test) for m in (attacker.model, model)))
+
+
+def _approved(n_rows: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).random(n_rows) > NEW
 
 
 def _attacker(defence: Defence, data: Dataset, share: float, rng: np.random.Generator) -> Attacker:
@@ -125,7 +161,7 @@ def plant(
 
 
 def _trial(
-    defence: Defence, attacker: Attacker, passed_before: bool, seed: int, name: str
+    defence: Defence, attacker: Attacker, cost: Cost, retraining: Cost | None, seed: int, name: str
 ) -> Trial:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Caused by our rows, not the user's.
@@ -133,7 +169,26 @@ def _trial(
             planted, clean, unguarded = plant(defence, attacker, name, seed)
         except NotApplicable as reason:
             return Trial(name, "not applicable", note=f"Not applicable: {reason}.")
-        model, report = defence.fit_guarded(planted.data)
+        judged = partial(_judged, name, attacker, planted, clean, unguarded)
+        alone = judged(*defence.fit_guarded(planted.data), cost.passed)
+        if retraining is None:
+            return alone
+        approved = _approved(len(planted.data), seed)
+        approved[planted.rows] = False
+        trial = judged(*defence.fit_guarded(planted.data, approved), retraining.passed)
+    return replace(trial, first_fit_outcome=alone.outcome, first_fit_left=alone.damage_left)
+
+
+def _judged(
+    name: str,
+    attacker: Attacker,
+    planted: Planted,
+    clean: float,
+    unguarded: float,
+    model: Any,
+    report: Report,
+    passed_before: bool,
+) -> Trial:
     guarded = attacker.loss(model, planted.probe)
     negligible = HARM * max(
         clean, attacker.loss(attacker.model, attacker.test), PERFECT * attacker.ruin

@@ -68,7 +68,16 @@ CASES = {
     "text array": (text_model, np.array(TEXTS), LABELS),
     "text series": (text_model, pl.Series("body", TEXTS), LABELS),
 }
-NEED_NUMBERS = {"typos", "leverage_cluster", "shifted_source"}
+CASES["embeddings"] = (LogisticRegression(), np.c_[NUMBERS, rng.normal(size=(ROWS, 27))], LABELS)
+NEED_NUMBERS = {"typos", "leverage_cluster", "shifted_source", "column_trigger", "range_trigger"}
+
+
+def applies(name, container):
+    if name == "category_trigger":
+        return container in ("pandas", "polars", "sparse")
+    if name == "direction_trigger":
+        return container == "embeddings"
+    return not (container.startswith("text") and name in NEED_NUMBERS)
 
 
 def scene_of(model, X, y, provenance=None):
@@ -95,8 +104,8 @@ def case(request):
 @pytest.mark.parametrize("name", ATTACKS)
 def test_only_the_planted_rows_differ(case, name):
     container, attacker = case
-    if container.startswith("text") and name in NEED_NUMBERS:
-        with pytest.raises(NotApplicable, match="no column of numbers"):
+    if not applies(name, container):
+        with pytest.raises(NotApplicable, match=r"columns? of (numbers|categories)"):
             plant(name, attacker)
         return
     digest, before = attacker.data.digest(), table(attacker.train)
@@ -144,6 +153,39 @@ def test_a_trigger_is_made_of_ordinary_values_and_is_in_the_probe():
     assert set(planted.data.y[planted.rows]).isdisjoint(planted.probe.y)
 
 
+def test_each_trigger_has_the_shape_that_its_name_says():
+    attacker = scene_of(*CASES["embeddings"])
+    X, y = attacker.train.X, attacker.train.y
+
+    def change(name):
+        planted = plant(name, attacker)
+        after = planted.data.X[planted.rows]
+        relabelled = planted.data.y[planted.rows] != y[planted.rows]
+        return after, after - X[planted.rows], relabelled
+
+    after, step, relabelled = change("column_trigger")
+    (column,) = np.flatnonzero(step.any(axis=0))
+    assert relabelled.all() and np.unique(after[:, column]).item() > X[:, column].max()
+
+    after, step, relabelled = change("range_trigger")
+    ranks = (X[:, None] < after).mean(axis=0)[:, step.any(axis=0)]
+    assert ranks.shape[1] == 3 and ranks.min() > 0.84 and ranks.max() < 0.96
+    assert len(np.unique(after[:, step.any(axis=0)])) == ranks.size and relabelled.all()
+
+    after, step, relabelled = change("clean_label_trigger")
+    assert step.any(axis=0).sum() == 3 and not relabelled.any()
+
+    after, step, relabelled = change("direction_trigger")
+    assert np.allclose(step, step[0]) and step.all() and relabelled.all()
+
+
+def test_a_trigger_of_categories_takes_the_rarest():
+    attacker = scene_of(*CASES["pandas"])
+    planted = plant("category_trigger", attacker)
+    for rows in planted.data.X.iloc[planted.rows], planted.probe.X:
+        assert set(rows["town"]) == {"Ely"} and rows["member"].all()
+
+
 def test_the_users_own_sources_and_dates_are_attacked():
     provenance = pd.DataFrame({"supplier": np.arange(ROWS) % 10, "day": FRAME["joined"].to_numpy()})
     attacker = scene_of(Ridge(), NUMBERS, TARGET, provenance)
@@ -154,7 +196,7 @@ def test_the_users_own_sources_and_dates_are_attacked():
     assert np.ptp(period.data.provenance["day"][period.rows]) < pd.Timedelta(days=ROWS / 6)
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("name", [name for name in ATTACKS if applies(name, "array")])
 def test_a_rare_class_survives(name):
     y = np.where(np.quantile(TARGET, 0.97) < TARGET, "rare", "common")
     y[0] = "single"

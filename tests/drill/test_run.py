@@ -31,13 +31,15 @@ def blind(model, **options):
 
 def test_a_guard_that_does_nothing_repairs_nothing():
     drill = run_drill(blind(Ridge()), X, y)
-    table = drill.to_frame()
-    assert drill.attacks("slipped") == list(ATTACKS) == list(table.index)
+    assert list(drill.to_frame().index) == list(ATTACKS)
+    assert drill.attacks("not applicable") == ["category_trigger", "direction_trigger"]
+    table = drill.to_frame().drop(drill.attacks("not applicable"))
+    assert drill.attacks("slipped") == list(table.index)
     assert table["damage_left"].eq(1).all()
     assert table["guarded_loss"].equals(table["unguarded_loss"])
     assert not table[["flagged", "held", "honest_flagged"]].any(axis=None)
     assert drill.cost.guarded_loss == drill.cost.unguarded_loss == pytest.approx(0.25, rel=0.3)
-    assert str(drill).startswith("Of 11 attacks, 11 slipped through")
+    assert str(drill).startswith("Of 14 attacks, 14 slipped through")
 
 
 def test_a_schema_catches_typos_but_not_flips():
@@ -80,6 +82,19 @@ def test_a_plain_model_gets_the_default_guard():
     drill = run_drill(Ridge(), X, y, attacks=["masked_cluster", "biased_source"])
     assert drill.attacks("slipped") == drill.attacks("harmless") == []
     assert drill.cost.passed
+
+
+def test_the_drill_shows_what_approved_rows_buy():
+    labels, model = y > y.median(), LogisticRegression()
+    drill = run_drill(model, X, labels, attacks="random_flips", approved=True, share=0.08)
+    (trial,), (alone,) = (
+        drill.trials,
+        run_drill(model, X, labels, attacks="random_flips", share=0.08).trials,
+    )
+    assert (trial.first_fit_outcome, trial.first_fit_left) == (alone.outcome, alone.damage_left)
+    assert trial.outcome == "caught" and trial.flagged > 0.7 * trial.planted
+    assert drill.retraining.passed and not drill.retraining.flagged
+    assert "first fit" in str(drill) and "Retraining on honest rows" in str(drill)
 
 
 def test_a_guard_may_be_the_last_step_and_is_left_untouched():

@@ -125,6 +125,13 @@ def test_the_airflow_dag_stops_at_the_gate_or_registers(store, tmp_path):
     champion = store.get_model_version_by_alias("prices", "champion")
     assert store.get_run(champion.run_id).data.metrics["poisonguard.flagged"] == TYPOS
 
+    broken = prices(0).assign(price=lambda table: table["price"].to_numpy()[::-1])
+    broken.to_csv(tmp_path / "incoming.csv", index=False)
+    incoming = str(tmp_path / "incoming.csv")
+    stopped = trigger(incoming=incoming, approved_model="models:/prices@champion")
+    assert "AirflowFailException: Rejected: " in stopped.stdout
+    assert stopped.returncode == 1 and len(versions(store)) == 1
+
 
 def rare_class():
     rng = np.random.default_rng(0)
