@@ -36,6 +36,8 @@ def on_new_rows(
     """The findings on the new rows under the mask. Trusted rows can stand in for approved ones."""
     left = left if data.sample_weight is None else left & (data.sample_weight > 0)
     passed = history.approved(len(data)) | history.kept(len(data))
+    if history.seen is not None:  # Without its most surprising rows, a table makes any batch odd.
+        passed[history.seen] = True
     new, approved = np.flatnonzero(left & ~passed), np.flatnonzero(left & passed)
     retraining = history.new_rows is not None
     if not len(new) or not (retraining or len(trusted or ()) >= min(LARGE_TRUSTED, len(new))):

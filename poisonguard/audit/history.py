@@ -17,6 +17,7 @@ class History:
 
     verdicts: tuple[Verdict, ...] = ()
     new_rows: np.ndarray | None = None  # Positions of the rows that no audit has passed.
+    seen: np.ndarray | None = None  # Those of them that only a numeric threshold took out.
     absent: Dataset | None = None  # Approved rows that this fit lacks, in the container of X.
     carried: tuple[Finding, ...] = ()  # Flagged for the approved model, or held since.
     inherits: tuple[str, ...] = ()  # Audits with flagged rows that this fit lacks, as RUN/AUDIT.

@@ -33,13 +33,13 @@ def test_a_guard_that_does_nothing_repairs_nothing():
     drill = run_drill(blind(Ridge()), X, y)
     assert list(drill.to_frame().index) == list(ATTACKS)
     assert drill.attacks("not applicable") == ["category_trigger", "direction_trigger"]
-    table = drill.to_frame().drop(drill.attacks("not applicable"))
-    assert drill.attacks("slipped") == list(table.index)
+    assert drill.attacks("harmless") == ["range_trigger", "clean_label_trigger"]
+    table = drill.to_frame().loc[drill.attacks("slipped")]
     assert table["damage_left"].eq(1).all()
     assert table["guarded_loss"].equals(table["unguarded_loss"])
     assert not table[["flagged", "held", "honest_flagged"]].any(axis=None)
     assert drill.cost.guarded_loss == drill.cost.unguarded_loss == pytest.approx(0.25, rel=0.3)
-    assert str(drill).startswith("Of 14 attacks, 14 slipped through")
+    assert str(drill).startswith("Of 14 attacks, 12 slipped through")
 
 
 def test_a_schema_catches_typos_but_not_flips():

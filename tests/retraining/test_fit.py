@@ -49,7 +49,7 @@ def test_approval_is_no_amnesty():
 def test_a_question_that_the_approved_rows_raised_is_not_asked_again(monkeypatch):
     def hold_a_region(model, data, *_, **__):
         rows = np.flatnonzero(data.X["c"] > 1.2)
-        return [Finding(rows, "region", "held", "")] * (len(rows) > fewest), 0
+        return [Finding(rows, "region", "held", "")] * int(len(rows) > fewest), 0
 
     monkeypatch.setattr("poisonguard.audit.inquiry.find_poison", hold_a_region)
     X, y = numbers(1200, 3)

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import poisonguard
 from poisonguard.audit import History
-from poisonguard.data.containers import take, to_pandas
+from poisonguard.data.containers import to_pandas
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
 from poisonguard.tracking.review.approved import approved_history
@@ -69,8 +69,8 @@ def test_the_reference_comes_in_the_container_of_the_new_rows(container):
     uri = logged(cleaning(model), container(X), y)
     history = approved_history(uri, Dataset.of(container(new_X), new_y), False, History())
     reference, new = history.absent, history.new_rows
-    expected = take(container(X), CLEAN)
-    assert new.tolist() == list(range(50)) and reference.y.tolist() == y[CLEAN].tolist()
+    expected = container(X)
+    assert new.tolist() == list(range(50)) and reference.y.tolist() == y.tolist()
     assert type(reference.X) is type(expected)
     if sparse.issparse(expected):
         assert (expected != reference.X).nnz == 0

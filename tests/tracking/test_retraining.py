@@ -11,6 +11,8 @@ from sklearn.linear_model import Ridge
 import poisonguard
 from poisonguard import PoisonGuard
 from poisonguard.check import check_batch
+from poisonguard.tracking.review.approved import approved_audit
+from poisonguard.tracking.review.verdicts import record_verdict
 from tests.retraining.batches import joined, numbers
 from tests.tracking.cases import logged, positions, run
 
@@ -20,7 +22,7 @@ BASE, BAD = numbers(400, 0), list(range(400, 420))
 
 
 def week(seed, shift=0.0, rows=20):
-    X, y = numbers(100, seed)
+    X, y = numbers(100, 10 + seed)
     y[:rows] += shift
     return X, y
 
@@ -85,7 +87,7 @@ def test_a_change_that_was_kept_is_not_asked_about_again(first):
 
 
 def test_a_drop_on_approved_rows_does_not_stop_the_next_retraining(first):
-    answer(first, "--drop-row", "3,4")
+    record_verdict(approved_audit(first), np.array([3, 4]), keep=False, author="reviewer")
     assert run("gate", first).exit_code == 1
     mlflow.set_experiment("another")
     guard, _ = fitted(first, week(1))

@@ -38,9 +38,11 @@ def leading(is_new: np.ndarray, odds: np.ndarray, times: float) -> int:
     """How many first rows it takes until new ones are no longer `times` as common as expected.
 
     Each approved row stands for `odds` honest new ones. With `times` at 2, a new row before the
-    cut is more likely poison than not.
+    cut is more likely poison than not. A longer cut must be better by a standard error.
 
-    >>> leading(np.array([1, 1, 1, 0, 1, 1, 1, 0, 1, 0], bool), np.ones(10), times=2)
-    7
+    >>> leading(~np.isin(np.arange(14), [3, 10, 13]), np.ones(14), times=2)
+    10
     """
-    return int(np.r_[0, np.where(is_new, 1, -times * odds).cumsum()].argmax())
+    gain = np.where(is_new, 1, -times * odds).cumsum()
+    variance = np.where(is_new, 0, odds + (times * odds) ** 2).cumsum()
+    return int(np.r_[0, gain - np.sqrt(variance)].argmax())

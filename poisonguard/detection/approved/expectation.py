@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
@@ -56,7 +57,7 @@ class Expectation:
         """`approved` are positions in random order."""
         fitted = approved[:FITTED_ROWS]
         if has_classes:
-            answer = np.unique_inverse(y)[1]
+            answer = pd.factorize(y)[0]
             chances = _class_chances(points, answer, fitted, rng)
             own = chances[np.arange(len(y)), answer]
             residual = np.eye(chances.shape[1], dtype=np.float32)[answer] - np.exp(chances)

@@ -74,12 +74,18 @@ class _Rows:
 def _history(audit: Audit, rows: _Rows, transformed: bool) -> History:
     findings = audit.findings
     answers = verdict_log(audit.store, audit.run.info.experiment_id).on(audit)
-    out = [*findings.loc[~findings["in_model"], "row"], *answers.loc[~answers["keep"], "row"]]
-    trained = audit.rows.loc[~audit.rows["row"].isin(out), ["row", *KNOWN_BY]]
-    both = rows.among(audit, trained)
+    out = findings[~findings["in_model"]]
+    wrong = [
+        *out.loc[out["kind"].isin(NEVER_FITTED), "row"],
+        *_flags(audit)["row"],
+        *answers.loc[~answers["keep"], "row"],
+    ]
+    standard = audit.rows.loc[~audit.rows["row"].isin(wrong), ["row", *KNOWN_BY]]
+    both = rows.among(audit, standard)
+    trimmed = both["row_then"].isin(out["row"])
     is_new = np.ones(len(rows.data), dtype=bool)
-    is_new[both["row"]] = both["outgrown"]
-    missing = trained.loc[~trained["row"].isin(both["row_then"]), "row"].to_numpy()
+    is_new[both["row"]] = both["outgrown"] | trimmed
+    missing = standard.loc[~standard["row"].isin(both["row_then"]), "row"].to_numpy()
     absent = None
     if len(missing) and not (transformed or audit.summary["transformed"]):
         needed = np.sum(~is_new) < FEWEST_APPROVED
@@ -95,7 +101,13 @@ def _history(audit: Audit, rows: _Rows, transformed: bool) -> History:
     for later in _retrainings_since(audit):
         held = later.findings.query("outcome == 'held' and kind != 'unsearched'")
         carried += _carried(rows.among(later, held), "held")
-    return History((), np.flatnonzero(is_new), absent, tuple(carried), tuple(inherits))
+    return History(
+        new_rows=np.flatnonzero(is_new),
+        seen=both.loc[trimmed, "row"].to_numpy(),
+        absent=absent,
+        carried=tuple(carried),
+        inherits=tuple(inherits),
+    )
 
 
 def _flags(audit: Audit) -> pd.DataFrame:
