@@ -54,10 +54,14 @@ def on_new_rows(
     test = partial(_tested, model, data, new, seed, "approved" if retraining else "trusted")
     found = test(approved, others)
     changes = [v.rows[left[v.rows]] for v in history.verdicts if v.keep and v.kind == "change"]
-    if found and changes and len(changes[-1]) >= FEWEST_APPROVED:
-        # A person has said that the world became like these rows, so they can vouch for new ones.
-        return min(found, test(changes[-1], []), key=lambda each: mask(each, len(data)).sum())
-    return found
+    if not found or not changes:
+        return found
+    # A person has said that the world changed. The new rows may be like it was, or like it is now.
+    before = np.setdiff1d(approved, np.concatenate(changes))
+    options = [found, test(changes[-1], [])] if len(changes[-1]) >= FEWEST_APPROVED else [found]
+    if known - len(approved) + len(before) >= FEWEST_APPROVED:
+        options.append(test(before, others))
+    return min(options, key=lambda each: mask(each, len(data)).sum())
 
 
 def _tested(

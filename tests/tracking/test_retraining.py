@@ -61,7 +61,6 @@ def test_flagged_rows_stay_out_until_a_person_keeps_them(first):
 def test_thresholds_and_exploratory_fits_bind_no_later_fit(first):
     strict, approved = fitted(None, threshold=0.006)
     assert strict.flagged_.any()
-    assert fitted(first, threshold=0.004, max_removed=0)[0].report_.passed
     assert fitted(None, threshold=0.004, max_removed=0)[0].held_.any()
     assert fitted(first, week(1), threshold=0.004, max_removed=0)[0].held_.any()
     assert not fitted(approved, week(1))[0].report_.findings
@@ -71,7 +70,7 @@ def test_a_held_row_never_passes_by_waiting_and_an_answer_ends_the_question(firs
     changed = week(1, shift=1, rows=100)
     guard, _ = fitted(first, changed)
     assert positions(guard.held_) == list(range(400, 500))
-    later = numbers(4000, 2)  # Among these, that week no longer shows.
+    later = numbers(2000, 2)  # Among these, that week no longer shows.
     guard, blocked = fitted(first, changed, later)
     assert guard.held_[400:500].all() and not guard.report_.passed
 

@@ -22,6 +22,7 @@ CROSS_FITTED = 1.5  # Scores learned on other folds make bets depend on each oth
 CONFIRMED = 3.0  # Evidence, in nats, that settles a second question about a set that was found.
 MOSTLY_POISON = 2.0  # Where new rows are this many times too common, half of them are poison.
 UNFAMILIAR = 12.0  # Rows of a kind this many times commoner than before have no match to judge by.
+GAP, STRAGGLERS = 1.4, 0.2  # The ratio across a gap in a set's misses, and the share below it.
 ROUNDS = 3  # A large set can hide a small one.
 LEANS = np.array([0.6, 1.2, -0.6, -1.2])  # Bets on a shift of all answers, per unit of residual.
 SOURCE_ROWS = 60  # A source with this many approved rows is compared with those alone.
@@ -80,7 +81,18 @@ class Comparison:
         return evidence.excess(self.is_new[ranking], odds[ranking])
 
     def head(self, ranking: np.ndarray, odds: np.ndarray) -> np.ndarray:
-        return ranking[: evidence.leading(self.is_new[ranking], odds[ranking], MOSTLY_POISON)]
+        """The first rows, as far as the new ones are mostly poison.
+
+        If nearly all of those miss a number by far more than the rest do, the rest are honest.
+        """
+        head = ranking[: evidence.leading(self.is_new[ranking], odds[ranking], MOSTLY_POISON)]
+        surprise = self.expected.surprise
+        misses = np.sort(surprise[head[self.is_new[head]]])
+        misses = misses[: 1 + int(STRAGGLERS * len(misses))]
+        gaps = (misses[1:] > GAP * misses[:-1]) & (misses[:-1] < GAP * surprise[~self.is_new].max())
+        if self.expected.has_classes or not gaps.any():
+            return head
+        return head[surprise[head] >= misses[1:][gaps][-1]]
 
     def suspects(self, head: np.ndarray, odds: np.ndarray, cause: Cause) -> Suspects:
         new = self.is_new[head]
