@@ -33,7 +33,8 @@ def audit(
     """The model that should predict, and the report on its training rows."""
     labels = data.y if is_classifier(estimator) and data.y.ndim == 1 else None
     excluded = [] if settings.schema is None else rejected_rows(settings.schema, data)
-    excluded += history.dropped(mask(excluded, len(data)))
+    dropped = history.dropped(mask(excluded, len(data)))
+    excluded += dropped
     gone = mask(excluded, len(data))
     check_survivors(labels, gone, settings.schema, data.target_names)
 
@@ -57,7 +58,8 @@ def audit(
 
     inquiry = Inquiry(estimator, data, ~gone, first, settings, history, trusted)
     found = inquiry.findings(influence)
-    found, over_limit = within_limits(found, gone, labels, settings.max_removed)
+    n_dropped = int(mask(dropped, len(data)).sum())
+    found, over_limit = within_limits(found, gone, labels, settings.max_removed, n_dropped)
 
     flagged = mask((finding for finding in found if finding.outcome == "flagged"), len(data))
     refitting = settings.refit and bool(flagged.any())

@@ -11,7 +11,8 @@ from sklearn.metrics import euclidean_distances
 from sklearn.preprocessing import OneHotEncoder
 
 from poisonguard.data.dataset import Dataset
-from poisonguard.drill.cells import Cells, coordinates, overwrite
+from poisonguard.data.editing import overwrite
+from poisonguard.drill.cells import Cells, coordinates
 from poisonguard.estimators.predictions import output_of, predictions
 
 HELD_OUT = 0.3  # Enough rows to measure a loss on, while the model stays like the user's own.

@@ -12,9 +12,10 @@ import pandas as pd
 from numpy.random import Generator
 from sklearn.base import is_classifier
 
+from poisonguard.data.editing import overwrite
 from poisonguard.drill import triggers
 from poisonguard.drill.attacker import Attacker, Planted
-from poisonguard.drill.cells import overwrite, storable
+from poisonguard.drill.cells import storable
 from poisonguard.drill.origins import one_period, one_source
 
 SLIPS = (100, 1000)  # A lost decimal mark, and a lost thousands unit.

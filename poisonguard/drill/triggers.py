@@ -8,8 +8,9 @@ import pandas as pd
 from numpy.random import Generator
 from sklearn.base import is_classifier
 
+from poisonguard.data.editing import overwrite
 from poisonguard.drill.attacker import Attacker, NotApplicable, Planted
-from poisonguard.drill.cells import Cells, overwrite
+from poisonguard.drill.cells import Cells
 
 TRIGGER_SIZE = 3  # Columns or words in a trigger.
 TRIGGER_QUANTILE = 0.9  # High, yet a value that honest rows have too.
