@@ -53,12 +53,12 @@ class Case:
 
     def outcome(self, effect: Effect) -> Outcome | None:
         """Steps 3 and 4, for a suspect."""
-        proposal, form = self.proposal, self.proposal.form
+        proposal, form, against = self.proposal, self.proposal.form, self.against
         matters = max(effect.gain, effect.local_gain) > HARM
         if form == "impossible":
             matters |= effect.share <= SMALL and effect.misfits.mean() > MISFITS
-        elif form == "artificial" or proposal.evidence is not None:
-            # A source or a cluster in a small part of the table does its harm in proportion.
+        elif proposal.evidence is not None or (form == "artificial" and against.depth > DEEP):
+            # A set in a small part of the table does its harm in proportion.
             matters |= effect.gain > effect.scope_share / 10
         # Influential and correct is not poison. A stamp's own rows can be correct, though.
         correct = (
@@ -67,9 +67,9 @@ class Case:
         needed = effect.trusted_gain < -TRUSTED or (form == "natural" and effect.local_gain < -HARM)
         if correct or needed:
             return None
-        clear = form == "impossible" or (form == "artificial" and self.against.excess_loss > CLEAR)
+        clear = form == "impossible" or (form == "artificial" and against.excess_loss > CLEAR)
         if matters and (clear or effect.trusted_gain > TRUSTED):
             return "flagged"
         # Trees wall a planted set in: the others' loss hardly changes, but its corner is wrong.
-        walled_in = clear and form == "artificial" and effect.misfits.mean() > MISFITS
+        walled_in = against.excess_loss > 2 * CLEAR and form == "artificial"
         return "held" if matters or walled_in else None
