@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from poisonguard.check import check_batch as check_batch
     from poisonguard.drill import run_drill as run_drill
     from poisonguard.errors import GateError as GateError
     from poisonguard.explain.analysis import Influence as Influence
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 # Each name loads on first use, so that `poisonguard --help` waits for no heavy library.
 _HOMES = {
     "GateError": "errors",
+    "check_batch": "check",
     "attest": "tracking.gate.declaration",
     "Influence": "explain.analysis",
     "PoisonGuard": "guard",
