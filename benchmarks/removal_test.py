@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble, neural_network, tree
 from sklearn.base import clone
@@ -26,6 +27,7 @@ from poisonguard.estimators.predictions import predictions
 
 TABLES = ("spambase", "concrete", "california_housing", "adult", "segment", "wine_quality")
 ROWS, REMOVED, RANDOM_SETS = 1000, 10, 6
+CAT = {"iterations": 100, "verbose": 0, "thread_count": 1, "allow_writing_files": False}
 
 
 def dropped(model, X, y, kept, new):
@@ -58,6 +60,7 @@ MODELS = {
         dropped,
     ),
     "XGBoost": ((XGBClassifier(n_jobs=1), XGBRegressor(n_jobs=1)), dropped),
+    "CatBoost": ((CatBoostClassifier(**CAT), CatBoostRegressor(**CAT)), dropped),
     "MLP": (both(neural_network, "MLP"), dropped),
     "MLP, paired": (both(neural_network, "MLP"), same_batches),
 }

@@ -1,5 +1,7 @@
 """What happens to predictions when sets of rows are really removed."""
 
+import sys
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 from sklearn.base import is_classifier
 
 from poisonguard.data.dataset import Dataset
@@ -16,6 +19,7 @@ from poisonguard.estimators.predictions import Output, distance, output_of, pred
 from poisonguard.utils.progress import parallel
 
 OVERFLOW = 1e38  # Stands for an infinite prediction, such as a log link's for a typo left out.
+LONG_SECONDS = 30
 KEPT_BYTES = 2**29  # Refitted models are kept for the next question up to this size in all.
 
 
@@ -59,10 +63,23 @@ class Refitter:
         measure = partial(job.shift, norm)
         return np.array(parallel(measure, sets, "Removing groups", self.n_jobs, self.verbose))
 
-    @cached_property
+    def announce(self, count: int) -> None:
+        """Say how long this many refits will take, if that is long. A log has no progress bar."""
+        seconds = count * self._timed_baseline[1] / effective_n_jobs(self.n_jobs)
+        if seconds > LONG_SECONDS and self.verbose is not False:
+            wait = f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+            name = type(self.model).__name__
+            print(f"{count:,} refits of {name} will take about {wait}.", file=sys.stderr)
+
+    @property
     def baseline(self) -> Any:
         """Fitted like the refits, seed included, or chance would pass for influence."""
-        return self.without(np.zeros(0, int))
+        return self._timed_baseline[0]
+
+    @cached_property
+    def _timed_baseline(self) -> tuple[Any, float]:
+        start = time.perf_counter()
+        return self.without(np.zeros(0, int)), time.perf_counter() - start
 
     @cached_property
     def kept(self) -> dict[bytes, Any]:

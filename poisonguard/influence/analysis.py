@@ -63,12 +63,16 @@ class RowInfluence:
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: bool | None = None,
+        quick: bool = False,
     ) -> Self:
-        """For a model that the caller has just fitted on `data`, so that no refit need prove it."""
+        """For a model that the caller has just fitted on `data`, so that no refit need prove it.
+
+        `quick` allows estimates in place of many refits, where no threshold is put on the scores.
+        """
         _check_model(model)
         influence = cls.__new__(cls)
         data = replace(data, X=spare(data.X, model))
-        influence._prepare(model, data, norm, n_jobs, random_state, verbose)
+        influence._prepare(model, data, norm, n_jobs, random_state, verbose, quick)
         return influence
 
     def _prepare(
@@ -79,6 +83,7 @@ class RowInfluence:
         n_jobs: int | None,
         random_state: Any,
         verbose: bool | None,
+        quick: bool = False,
     ) -> None:
         if norm is not None and not (isinstance(norm, Real) and float(norm) >= 1):
             raise InputError(f"norm must be None or a number >= 1, such as 2, got {norm!r}.")
@@ -87,7 +92,7 @@ class RowInfluence:
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
         self.seed = int(check_random_state(random_state or 0).randint(2**31 - 1))
         check_size(self.model, self.data.X, self.data.y)
-        self._fit = Fit(self.model, self.data, norm, n_jobs, self.seed, verbose)
+        self._fit = Fit(self.model, self.data, norm, n_jobs, self.seed, verbose, quick)
         self._engine = choose(self._fit)
 
     def __getstate__(self) -> dict[str, Any]:

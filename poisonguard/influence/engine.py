@@ -24,6 +24,7 @@ class Fit:
     n_jobs: int | None = None
     seed: int = 0
     verbose: bool | None = None
+    quick: bool = False  # Whether estimates will do in place of many refits or probes.
     stretches: Stretches | None = None  # Of a scaler that gave the rows their last form.
 
     @property

@@ -20,6 +20,7 @@ from poisonguard.influence.probing import count_outputs, count_probes, sample
 
 MOST_REFITS = 1000
 FEWEST_REFITS = 60  # Half go to groups, and the rest must cover the top 20 rows and 10 others.
+QUICK_ROWS = 200  # Where an estimate will do, only so few rows each get a refit of their own.
 FITTED_ROWS = 1_000_000  # Rows in all the refits together, where the two limits above allow.
 FITTED_PROBES = 1000  # Each refit predicts no more rows than it was fitted on, or this many.
 COVERED = 2 / 3  # Share of the rows that lie within their error bar, as for a standard error.
@@ -49,9 +50,11 @@ class Plan:
 
 
 class Refits:
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, most: int | None = None) -> None:
         self.fit, self.rows = fit, np.flatnonzero(fit.weights > 0)
-        self.count = budget(len(self.rows))
+        if most is None and fit.quick and len(self.rows) > QUICK_ROWS:
+            most = FEWEST_REFITS
+        self.count = min(budget(len(self.rows)), most or MOST_REFITS)
         self.sampled, self.refitter = self.count < len(self.rows), fit.refitter(self.count)
         affordable = count_probes(self.count * count_outputs(fit))
         self.probes = min(affordable, max(FITTED_PROBES, len(self.rows)))
@@ -79,6 +82,7 @@ class Refits:
 
     @cached_property
     def plan(self) -> Plan:
+        self.refitter.announce(self.count)
         if self.sampled:
             return self._sampled_plan()
         counted = self.fit.weights > 0

@@ -18,9 +18,10 @@ ENGINES: dict[str, tuple[str, ...]] = {
     "neighbours": ("sklearn.neighbors",),
     "linear.engine": ("sklearn.linear_model", "sklearn.svm", "sklearn.multiclass"),
     "trees.forest": ("sklearn.tree", "sklearn.ensemble"),
-    "trees.boosting": ("sklearn.ensemble", "lightgbm", "xgboost"),
+    "trees.boosting": ("sklearn.ensemble", "lightgbm", "xgboost", "catboost"),
     "neural.mlp": ("sklearn.neural_network",),
     TORCH: ("skorch",),
+    "meta.ensembles": ("sklearn.ensemble", "sklearn.calibration"),
     "meta.engine": ("sklearn.base",),
 }
 

@@ -1,6 +1,6 @@
-"""All that poisonguard uses of MLflow beyond its documented API. Check it first on an upgrade.
+"""What poisonguard uses of MLflow beyond its documented API. Check it first on an upgrade.
 
-What only the server needs is imported on use, since it is slow to load.
+The server's plugin and the review queue each have a `compat` of their own.
 """
 
 import inspect
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.protos import model_registry_pb2 as messages
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracking import fluent
 from mlflow.utils.autologging_utils import AUTOLOGGING_INTEGRATIONS
@@ -21,13 +20,6 @@ from mlflow.utils.logging_utils import MLFLOW_LOGGING_STREAM
 from mlflow.utils.rest_utils import http_request
 
 PROGRESS_BAR = "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"
-# The server's endpoints that can put a model to use: what each does, and its request's type.
-GATED_ENDPOINTS = {
-    "_create_model_version": ("create", messages.CreateModelVersion),
-    "_set_registered_model_alias": ("promote", messages.SetRegisteredModelAlias),
-    "_transition_stage": ("transition", messages.TransitionModelVersionStage),
-    "_rename_registered_model": ("rename", messages.RenameRegisteredModel),
-}
 
 
 def server_version(uri: str, timeout: int) -> str:
@@ -99,42 +91,3 @@ def progress_hidden() -> Iterator[None]:
     finally:
         if not is_chosen:
             os.environ.pop(PROGRESS_BAR, None)
-
-
-def flask_app() -> Any:
-    """The server's Flask app, through which every registry request passes."""
-    import mlflow.server
-
-    return mlflow.server.app
-
-
-def served_app() -> Any:
-    """The Flask app in the form that the running web server needs."""
-    from mlflow.server.fastapi_app import create_fastapi_app
-
-    is_uvicorn = os.environ.get("_MLFLOW_SGI_NAME", "uvicorn") == "uvicorn"
-    return create_fastapi_app(flask_app()) if is_uvicorn else flask_app()
-
-
-def authenticated_app() -> Any:
-    """The served app behind MLflow's basic auth."""
-    from mlflow.server import auth
-
-    return auth.create_app(flask_app())
-
-
-def open_server_stores() -> str:
-    """Open the server's own stores, and say where it keeps the artifacts that it serves."""
-    from mlflow.server.constants import ARTIFACTS_DESTINATION_ENV_VAR, SERVE_ARTIFACTS_ENV_VAR
-    from mlflow.server.handlers import initialize_backend_stores
-
-    initialize_backend_stores()
-    serves = os.environ.get(SERVE_ARTIFACTS_ENV_VAR) == "true"
-    return os.environ.get(ARTIFACTS_DESTINATION_ENV_VAR, "") if serves else ""
-
-
-def stored_version(name: str, number: str) -> Any:
-    """A version as the server's store has it. The client hides one that is tagged as a prompt."""
-    from mlflow.server.handlers import _get_model_registry_store
-
-    return _get_model_registry_store().get_model_version(name, number)

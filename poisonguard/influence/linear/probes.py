@@ -48,7 +48,7 @@ class Probes:
         self.many, rows = Z[probes], engine.problem.Z
         # `size` counts only a sparse matrix's stored cells, which are slower to multiply.
         products = rows.size * (1 if sparse.issparse(rows) else DENSE_SHARE) + rows.shape[0]
-        self.most = int(MOST_PRODUCTS / (len(engine.theta) * products))
+        self.most = 0 if engine.fit.quick else int(MOST_PRODUCTS / (len(engine.theta) * products))
 
     def closely(self, rows: np.ndarray, changes: Changes) -> np.ndarray:
         """These rows' scores, from their changes at the `many` probes."""

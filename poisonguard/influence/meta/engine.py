@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import Pipeline
@@ -27,6 +28,10 @@ def build(fit: Fit) -> Engine | None:
     if wrapper_kind(model) == "search":
         best = formula(replace(fit, model=final(model, ("search",))))
         return best and Piped(best, [], fit)
+    if type(model) in (FixedThresholdClassifier, TunedThresholdClassifierCV):
+        inner = replace(fit, model=model.estimator_)  # No threshold moves a probability.
+        engine = formula(inner) if getattr(model, "refit", True) else None
+        return engine and Piped(engine, [], fit)
     if type(model) is TransformedTargetRegressor:
         return _transformed_target(fit)
     if type(model) in (OneVsRestClassifier, MultiOutputClassifier, MultiOutputRegressor):

@@ -1,4 +1,4 @@
-"""Gradient boosting: scikit-learn's two kinds, LightGBM and XGBoost."""
+"""Gradient boosting: scikit-learn's two kinds, LightGBM, XGBoost and CatBoost."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -29,10 +29,10 @@ from poisonguard.influence.trees.booster import (
 
 # Each library's names for the losses whose leaves are Newton steps. Medians and quantiles are not.
 LOSSES = {
-    SQUARED: ("squared_error", "regression", "reg:squarederror"),
-    LOGISTIC: ("log_loss", "binary", "binary:logistic"),
+    SQUARED: ("squared_error", "regression", "reg:squarederror", "RMSE"),
+    LOGISTIC: ("log_loss", "binary", "binary:logistic", "Logloss"),
     EXPONENTIAL: ("exponential",),
-    SOFTMAX: ("multiclass", "multi:softprob", "multi:softmax"),
+    SOFTMAX: ("multiclass", "multi:softprob", "multi:softmax", "MultiClass"),
     tweedie(1): ("poisson", "count:poisson"),
     tweedie(2): ("gamma", "reg:gamma"),
 }
@@ -180,6 +180,33 @@ def xgboost(fit: Fit) -> Booster | None:
     )
 
 
+def catboost(fit: Fit) -> Booster | None:
+    """Its leaves may take several Newton steps, on category statistics that it does not keep."""
+    model, given = fit.model, fit.model.get_all_params()
+    scale, bias = model.get_scale_and_bias()
+    outputs = len(model.classes_) if given["loss_function"] == "MultiClass" else 1
+    loss = _loss(given["loss_function"], outputs)
+    if loss is None or scale != 1 or given.get("monotone_constraints"):
+        return None
+    values = model.get_leaf_values().reshape(-1, outputs)
+    parts = np.split(values, np.cumsum(model.get_tree_leaf_counts())[:-1])
+    trees, weights = [tree for part in parts for tree in part.T], fit.weights
+    if given.get("class_weights"):
+        weights = weights * ((fit.data.y[:, None] == model.classes_) @ given["class_weights"])
+    return Booster(
+        fit,
+        loss,
+        LeafRule(given["learning_rate"], given["l2_leaf_reg"] * weights.mean()),
+        np.broadcast_to(np.asarray(bias, float), outputs),
+        trees,
+        partial(_in_blocks, lambda X: model.calc_leaf_indexes(X).repeat(outputs, axis=1), trees),
+        weights,
+        curvature=outputs / max(1, outputs - 1),
+        fits_start=given["boost_from_average"],
+        rough=True,
+    )
+
+
 def _loss(name: Any, outputs: int, power: float = 1.5) -> BoostingLoss | None:
     if name in ("tweedie", "reg:tweedie"):
         return tweedie(power)
@@ -219,6 +246,7 @@ READERS = {
     "sklearn.GradientBoosting": gradient_boosting,
     "lightgbm.LGBM": lightgbm,
     "xgboost.XGB": xgboost,
+    "catboost.CatBoost": catboost,
 }
 
 

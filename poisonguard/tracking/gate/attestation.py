@@ -73,7 +73,7 @@ def cover(store: Store, model: Location, may_load: bool) -> Cover:
         )
     with store.fetched(model.files) as folder:
         files = _digest(folder)
-        found = _cover_of(*_load(folder), store, model)
+        found = _cover_of(*load(folder), store, model)
     try:
         _record(store, model, found, files)
     except MlflowException as error:
@@ -121,7 +121,7 @@ def _digest(folder: Path) -> str:
     return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()
 
 
-def _load(folder: Path) -> tuple[Any, str]:
+def load(folder: Path) -> tuple[Any, str]:
     """The model and its flavour, provided that serving the folder would use that and no other."""
     try:
         flavours = dict(mlflow.models.Model.load(str(folder)).flavors)

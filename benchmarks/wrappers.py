@@ -1,0 +1,100 @@
+"""What `threshold="auto"` costs where influence is estimated, and how good the estimates are.
+
+python benchmarks/wrappers.py [WORD ...] [--seed N] [--truth]
+
+Only the cases whose name holds one of the words are run. Times are CPU times, in plain fits of the
+same model. With --truth, the scores are compared with real refits: the rank correlation on 40
+random rows, and the share of the 10 highest whose real shift beats nine in ten of those.
+"""
+
+import argparse
+import time
+import warnings
+
+import numpy as np
+from catboost import CatBoostClassifier
+from lightgbm import LGBMClassifier
+from scipy.stats import spearmanr
+from sklearn import ensemble
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, TunedThresholdClassifierCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.svm import LinearSVC
+from xgboost import XGBClassifier
+
+from poisonguard import Influence, PoisonGuard
+from poisonguard.data.dataset import Dataset
+from poisonguard.estimators.predictions import distance, output_of, predictions
+
+LOGISTIC = LogisticRegression(max_iter=1000)
+SMOOTH = [("logistic", LOGISTIC), ("bayes", GaussianNB())]
+MEMBERS = [*SMOOTH, ("forest", ensemble.RandomForestClassifier(random_state=0))]
+CAT = {"iterations": 100, "verbose": 0, "thread_count": 1, "allow_writing_files": False}
+# The model, and the table's rows, columns and classes.
+CASES = {
+    "voting, with a forest": (ensemble.VotingClassifier(MEMBERS, voting="soft"), 1500, 20, 2),
+    "voting, smooth members": (ensemble.VotingClassifier(SMOOTH, voting="soft"), 1500, 20, 2),
+    "stacking, with a forest": (ensemble.StackingClassifier(MEMBERS), 1500, 20, 2),
+    "stacking, smooth members": (ensemble.StackingClassifier(SMOOTH, cv=KFold(5)), 1500, 20, 2),
+    "calibrated LinearSVC": (CalibratedClassifierCV(LinearSVC()), 1500, 20, 2),
+    "tuned threshold": (TunedThresholdClassifierCV(LOGISTIC), 1500, 20, 2),
+    "logistic, wide": (LOGISTIC, 6000, 1500, 2),
+    "logistic, 100 classes": (LOGISTIC, 10_000, 50, 100),
+    "logistic, 1,000 classes": (LOGISTIC, 10_000, 50, 1000),
+    "booster, LightGBM": (LGBMClassifier(verbose=-1, n_jobs=1), 200_000, 50, 2),
+    "booster, XGBoost": (XGBClassifier(n_jobs=1), 200_000, 50, 2),
+    "booster, CatBoost": (CatBoostClassifier(**CAT), 200_000, 50, 2),
+}
+
+
+def timed(work):
+    start = time.process_time()
+    return work(), time.process_time() - start
+
+
+def fidelity(model, X, y, scores, seed):
+    def shift(row):
+        without = clone(model).fit(np.delete(X, row, axis=0), np.delete(y, row))
+        return distance(predictions(model, X) - predictions(without, X), output_of(model)).mean()
+
+    rows = np.random.default_rng(seed).choice(len(y), 40, replace=False)
+    random, highest = (
+        np.array([shift(row) for row in each]) for each in (rows, scores.argsort()[-10:])
+    )
+    high = np.mean(highest > np.quantile(random, 0.9))
+    return f" {spearmanr(scores[rows], random).statistic:.2f} | {high:.0%} |"
+
+
+def measure(name, seed, truth):
+    model, rows, columns, classes = CASES[name]
+    shape = {
+        "n_informative": 10 if classes == 2 else 30,
+        "n_clusters_per_class": 1 + (classes == 2),
+    }
+    X, y = make_classification(rows, columns, n_classes=classes, random_state=seed, **shape)
+    model, fit = timed(lambda: clone(model).fit(X, y))
+    if fit < 1:  # Once more, with everything imported.
+        Influence.of(model, Dataset.of(X, y), quick=True)
+        fit = timed(lambda: clone(model).fit(X, y))[1]
+    scores, spent = timed(lambda: Influence.of(model, Dataset.of(X, y), quick=True).scores())
+    whole = timed(lambda: PoisonGuard(model, random_state=seed).fit(X, y))[1]
+    line = (
+        f"| {name} | {rows:,} × {columns:,} | {fit:.3f} s | {spent / fit:.1f} | {whole / fit:.1f} |"
+    )
+    print(line + (fidelity(model, X, y, scores, seed) if truth else ""), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--truth", action="store_true")
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    PoisonGuard(LOGISTIC).fit(*make_classification(500))  # Imports are not counted.
+    for name in CASES:
+        if any(word in name for word in given.words or [""]):
+            measure(name, given.seed, given.truth)
