@@ -91,9 +91,6 @@ def _sniff(top: str) -> str:
 
     Spaces count only where few lines have any other outside quotes.
     """
-    from clevercsv.consistency import ConsistencyDetector
-    from clevercsv.dialect import SimpleDialect
-
     sample = "\n".join(filter(str.strip, re.split("[\r\n]", top)[:TOP_ROWS]))[:SNIFF_CHARACTERS]
     sample = sample.replace("\0", "")  # CleverCSV refuses NUL, which fixed-width exports leave.
     lines = re.sub(_QUOTED, "", sample).split("\n")
@@ -101,9 +98,15 @@ def _sniff(top: str) -> str:
     marked = sum(any(mark in line for mark in marks) for line in lines)
     if 2 * marked < sum(" " in line for line in lines):
         return " "
+    if len(marks) < 2:
+        return marks[0] if marks else ","
+
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
     dialects = [SimpleDialect(each, '"', "") for each in marks]
     scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
-    return str(max(dialects, key=lambda each: scores[each].Q or 0).delimiter) if dialects else ","
+    return str(max(dialects, key=lambda each: scores[each].Q or 0).delimiter)
 
 
 def _single_spaced(text: str) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import parquet
 from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from poisonguard.errors import InputError, unknown
@@ -39,6 +38,8 @@ def read_table(path: Path, spelling: Spelling | None = None) -> Table:
 
 
 def _read_parquet(path: Path, spelling: Spelling) -> Table:
+    from pyarrow import parquet
+
     with path.open("rb") as file:
         try:
             return Table(path, spelling, parquet.ParquetFile(file).read())

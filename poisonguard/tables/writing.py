@@ -16,7 +16,6 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import parquet
 
 from poisonguard.errors import InputError
 from poisonguard.tables.reading import EXACT_INTEGERS, json_cells
@@ -88,6 +87,8 @@ def _header(table: Table) -> list[list[str]]:
 
 
 def _write_parquet(table: Table, file: BinaryIO) -> None:
+    from pyarrow import parquet
+
     cells = _typed(table)
     repeats = len(set(cells.column_names)) < cells.num_columns
     parquet.write_table(cells.rename_columns(table.names) if repeats else cells, file)
