@@ -1,6 +1,7 @@
 """Suspect rows beside the ordinary rows most like them, and what sets them apart."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -43,8 +44,8 @@ def compare(data: Dataset, findings: Sequence[Finding], ordinary: np.ndarray) ->
     """One comparison for each finding, with the rows under the mask `ordinary`."""
     if not findings:
         return []
-    rng = np.random.default_rng(0)
-    usual = some(np.flatnonzero(ordinary), ORDINARY_ROWS, rng)
+    rng, most = np.random.default_rng(0), FeatureTable.of(data.features).readable(ORDINARY_ROWS)
+    usual = some(np.flatnonzero(ordinary), most, rng)
     samples = [_spread(finding.rows, SET_ROWS) for finding in findings]
     rows = np.concatenate([usual, *samples])
     shown = with_index(cells(data, rows), data)
@@ -56,6 +57,7 @@ def compare(data: Dataset, findings: Sequence[Finding], ordinary: np.ndarray) ->
     leading = (data.index is not None) + len(data.target_names)
     sources = [] if data.provenance is None else data.provenance.columns
     texts = [name for name in shown.columns[leading:] if column_kind(shown[name]) == "text"]
+    usually = {name: _shares(shown[name][: min(len(usual), 2 * SET_ROWS)]) for name in texts}
 
     comparisons, ends = [], np.cumsum([len(usual), *map(len, samples)])
     for finding, start, end in zip(findings, ends[:-1], ends[1:], strict=True):
@@ -66,9 +68,7 @@ def compare(data: Dataset, findings: Sequence[Finding], ordinary: np.ndarray) ->
         picked = _spread(np.arange(start, end), SHOWN)
         gaps = cdist(scores[picked], scores[: len(usual)], "cityblock")
         nearest = pd.unique(gaps.argmin(axis=1)) if len(usual) else []
-        words = [
-            w for name in texts for w in _words(shown[name][start:end], shown[name][: ends[0]])
-        ]
+        words = [word for name in texts for word in _words(shown[name][start:end], usually[name])]
         comparisons.append(
             Comparison(ordered.iloc[picked], ordered.iloc[nearest], leading, words[:MOST_WORDS])
         )
@@ -104,16 +104,18 @@ def _standardised(values: np.ndarray, ordinary: int) -> np.ndarray:
     return ((known - usual.mean(axis=0)) / spread).filled(0)
 
 
-def _words(texts: pd.Series, usual: pd.Series) -> list[str]:
-    """The words that many of the texts have and few usual ones do, most telling first."""
+def _shares(texts: pd.Series) -> pd.Series:
+    """The share of the texts that has each word."""
     split = CountVectorizer().build_analyzer()
-    if len(texts) < FEWEST_FOR_WORDS or not len(usual):
+    counts = Counter(word for text in as_words(texts.dropna()) for word in {*split(text)})
+    return pd.Series(counts, dtype=float).sort_index() / len(texts)
+
+
+def _words(texts: pd.Series, there: pd.Series) -> list[str]:
+    """The words that many of the texts have and few do `there`, most telling first."""
+    if len(texts) < FEWEST_FOR_WORDS or there.empty:
         return []
-    here, there = (
-        as_words(part).fillna("").map(lambda text: [*dict.fromkeys(split(text))])
-        for part in (texts, usual.iloc[: 2 * SET_ROWS])
-    )
-    here, there = (part.explode().value_counts() / len(part) for part in (here, there))
+    here = _shares(texts)
     there = there.reindex(here.index, fill_value=0)
     gap = (here - there)[(here >= COMMON) & (here >= RARER * there)]
     return list(gap.sort_values(ascending=False, kind="stable").index)

@@ -41,15 +41,14 @@ def _search(data: Dataset, rows: np.ndarray) -> tuple[list[Condition], int, int]
     labels = data.targets if data.y.dtype.kind == "f" else data.targets.astype(str)
     table, rng = FeatureTable.of(data.features, labels, data.provenance), np.random.default_rng(0)
     inside, others = rows, np.delete(np.arange(len(data)), rows)
-    features = table.features(some(rows, 1000, rng))
+    few, many = table.readable(1000), table.readable(SAMPLE)
+    features = table.features(some(rows, few, rng))
     tried = 2 * len(features)  # Each from above and from below.
     if len(features) > MOST_FEATURES and len(others):
-        features = _narrowest(table, features, some(rows, 1000, rng), some(others, 1000, rng))
+        features = _narrowest(table, features, some(rows, few, rng), some(others, few, rng))
     path: list[Condition] = []
     while features and len(path) < MOST_CONDITIONS and len(others) > OUTLIERS * len(inside):
-        members, rest = (
-            table.values(features, some(each, SAMPLE, rng)) for each in (inside, others)
-        )
+        members, rest = (table.values(features, some(each, many, rng)) for each in (inside, others))
         options = [
             o for each in zip(features, members.T, rest.T, strict=True) for o in _fits(*each)
         ]

@@ -1,7 +1,9 @@
 """Any training table as numbers that keep their meaning, so that rules can be read out."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +19,8 @@ MOST_COLUMNS = 1000  # Enough for every pixel of a small image; wider tables are
 MOST_LEVELS = 30  # Rarer categories than a column's 30th cannot hold more than 3% of the rows.
 MOST_WORDS = 200  # Of a text column, or of the columns of a sparse matrix.
 CELLS = 1_000_000  # A shallow tree fits on this many cells in about a tenth of a second.
+CHARACTERS = 2_000_000  # Of text, which take as long to split into words.
+FEWEST_TEXTS = 200  # However long they are; a share among them is within 7 points.
 
 Kind = Literal["number", "date", "category", "missing", "word", "sparse"]
 
@@ -55,9 +59,22 @@ class FeatureTable:
     def __len__(self) -> int:
         return len(self.frame)
 
+    def readable(self, most: int) -> int:
+        """How many rows to sample: `most`, or fewer where their texts are long."""
+        top = self.frame[:100].select_dtypes(exclude="number").to_numpy().ravel()
+        length = sum(len(cell) for cell in top if isinstance(cell, str)) / min(len(self), 100)
+        return min(most, max(FEWEST_TEXTS, int(CHARACTERS / (1 + length))))
+
     def features(self, rows: np.ndarray) -> list[Feature]:
         """Every number and date, and the categories and words that are common in these rows."""
-        found = [feature for name in self.frame for feature in _features(self.frame[name], rows)]
+        missing = np.isnan(self._read_numbers(self._numbers, rows)).any(axis=0).tolist()
+        gaps = dict(zip(self._numbers, missing, strict=True))
+        found = []
+        for name in self.frame:
+            if name in gaps:
+                found += [Feature(name, "number"), Feature(name, "missing")][: 1 + gaps[name]]
+            else:
+                found += _features(self.frame[name], rows)
         if self.sparse is None:
             return found
         counts = np.bincount(self.sparse[rows].indices)
@@ -66,10 +83,14 @@ class FeatureTable:
 
     def values(self, features: list[Feature], rows: np.ndarray) -> np.ndarray:
         """(rows, features) numbers. Dates are seconds, flags 0 or 1, and missing values NaN."""
-        places = defaultdict(list)
+        places, plain = defaultdict(list), {}
         for place, feature in enumerate(features):
-            places["" if feature.kind == "sparse" else feature.column, feature.kind].append(place)
+            if feature.kind == "number" and feature.column in self._numbers:
+                plain[place] = feature.column
+            else:
+                places[feature.column * (feature.kind != "sparse"), feature.kind].append(place)
         values = np.empty((len(rows), len(features)), order="F")
+        values[:, list(plain)] = self._read_numbers(plain.values(), rows)
         for (column, kind), at in places.items():
             levels = [features[place].level for place in at]
             if kind == "sparse":
@@ -77,6 +98,19 @@ class FeatureTable:
             else:
                 values[:, at] = _read(self.frame[column].iloc[rows], kind, levels)
         return values
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        """The positions of the columns of plain numbers. Many of them are read in one step."""
+        kinds = enumerate(self.frame.dtypes.items())
+        return {n: at for at, (n, k) in kinds if isinstance(k, np.dtype) and k.kind in "iuf"}
+
+    def _read_numbers(self, names: Iterable[str], rows: np.ndarray) -> np.ndarray:
+        chosen = [self._numbers[name] for name in names]
+        # Of the rows and the columns, whichever leaves less is taken first.
+        if len(chosen) * len(self) < len(rows) * self.frame.shape[1]:
+            return self.frame.iloc[:, chosen].iloc[rows].to_numpy(float)
+        return self.frame.iloc[rows].iloc[:, chosen].to_numpy(float)
 
 
 def affordable(n_features: int) -> int:

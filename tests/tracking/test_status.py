@@ -5,7 +5,6 @@ import re
 import mlflow
 import pandas as pd
 import pytest
-from mlflow.genai import review_queues
 
 import poisonguard
 from poisonguard.report import Policy
@@ -14,6 +13,7 @@ from poisonguard.tracking.log.run_page import RED
 from poisonguard.tracking.review.queue import QUEUE_TAG
 from tests.tracking.cases import cards_of, cleaning, click, folder_of, holding, logged, run, table
 
+review_queues = pytest.importorskip("mlflow.genai.review_queues")
 pytestmark = pytest.mark.usefixtures("store")
 NOTE = "mlflow.note.content"
 
