@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 from poisonguard.cli import app
 from tests.shell import user_environment
+from tests.versions import HAS_QUEUES
 
 N, TYPO = 300, 17
 
@@ -210,7 +211,8 @@ def test_the_demo_blocks_the_poisoned_model_and_registers_the_cleaned_one(new_da
     uri, elsewhere = new_database(tmp_path), tmp_path / "elsewhere.db"
     environment = user_environment(MLFLOW_REGISTRY_URI=f"sqlite:///{elsewhere}")
     done = subprocess.run(["poisonguard", "demo"], capture_output=True, text=True, env=environment)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr == "" if HAS_QUEUES else done.stderr.count("No review queue was made") == 1
     assert done.stdout.index("Blocked") < done.stdout.index("Registered")
     unguarded, cleaned = map(float, re.findall(r"log loss ([\d.]+)", done.stdout))
     assert cleaned < unguarded / 2

@@ -128,7 +128,7 @@ def test_the_screens_follow_each_verdict_and_outlast_a_restart(
 ):
     monkeypatch.chdir(tmp_path)
     database, (X, y, agency) = new_database(tmp_path), sales()
-    first, second = (PoisonGuard(Ridge(), max_removed=0.01, random_state=0) for _ in range(2))
+    first, second = (PoisonGuard(Ridge(), random_state=0) for _ in range(2))
     held = np.flatnonzero(agency == "C")
     of_all = "1 of 800 rows (0.1%) flagged and removed"
 
@@ -178,7 +178,7 @@ def test_the_screens_follow_each_verdict_and_outlast_a_restart(
         reopen(page, first, f"Answer: 2 kept and {len(held) - 2} dropped")
         run_page(page, second, f"Blocked: {of_all}, {len(held) - 2} dropped but still")
 
-        again = PoisonGuard(Ridge(), max_removed=0.01, random_state=0)
+        again = PoisonGuard(Ridge(), random_state=0)
         uri = logged(again, X[::-1], y[::-1], provenance=agency[::-1])
         assert np.flatnonzero(again.flagged_[::-1]).tolist() == sorted([7, *held[2:]])
         with page.expect_response("**/model-versions/create") as answer:
