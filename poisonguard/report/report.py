@@ -1,7 +1,7 @@
 """The findings of one fit, and the rows and models behind them."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -25,6 +25,11 @@ class Evidence:
     final_model: Any
     X_deploy: Any = None
     removals: dict[Finding, str] = field(default_factory=dict)  # Kept by `with_and_without`.
+
+    @classmethod
+    def of_rows(cls, data: "Dataset") -> "Evidence":
+        """The rows alone, where no model of them is at hand."""
+        return cls(data, np.empty(0, dtype=int), cast("Influence", None), None, None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from poisonguard import PoisonGuard
 from poisonguard.findings import Finding
-from poisonguard.report import plots, summary
+from poisonguard.report import Evidence, plots, summary
 from poisonguard.tracking.review.cards import cards_for
 from poisonguard.utils.formatting import percent
 
@@ -135,6 +135,8 @@ def test_a_saved_report_still_renders(report):
     assert summary.headline(report) in page
     assert "saved without its rows" in page
     assert "secret7" not in page
+    page = replace(report, evidence=Evidence.of_rows(report.evidence.data)).to_html()
+    assert listed(page)["index"].str.startswith("secret").all() and "<h2>Influence" in page
 
 
 def test_a_failing_section_is_named_and_the_rest_stands(report):

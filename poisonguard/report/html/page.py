@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from html import escape
 from typing import TYPE_CHECKING
@@ -39,6 +40,8 @@ def render(
     record_bytes: int = records.MOST_BYTES,
 ) -> str:
     """The page. Without `values` it holds no cell's value."""
+    has_models = report.evidence is not None and report.evidence.final_model is not None
+    modelled = report if has_models else replace(report, evidence=None)
     parts: dict[str, Section] = {
         "Findings": findings.findings,
         "Records": partial(records.records, most_bytes=record_bytes),
@@ -46,7 +49,10 @@ def render(
         "About this audit": sections.about,
     }
     with RENDERING, autolog_paused():
-        built = {title: _built(title, each, report, values) for title, each in parts.items()}
+        built = {
+            title: _built(title, each, modelled if title in MODEL_SECTIONS else report, values)
+            for title, each in parts.items()
+        }
     return _template().render(
         passed=report.passed,
         headline=summary.headline(report),
