@@ -14,7 +14,6 @@ from poisonguard.audit.settings import Settings
 from poisonguard.data.containers import take
 from poisonguard.data.dataset import Dataset
 from poisonguard.detection import above_threshold, find_poison
-from poisonguard.detection.approved import FALSE_ALARMS
 from poisonguard.detection.limits import within_limits
 from poisonguard.errors import RefitError
 from poisonguard.estimators.fitting import refit, spare, tolerant
@@ -23,6 +22,7 @@ from poisonguard.findings import Finding, Outcome, mask
 from poisonguard.utils.statistics import some
 
 SHIFT_ROWS = 20_000  # A mean over this many rows is within about 1% of the mean over all.
+GROWN = 0.05  # The chance below which a set's share of new rows says that it has grown.
 MOST_MEASURED = 6  # Findings on new rows whose shift is measured, at one refit each.
 
 
@@ -124,8 +124,10 @@ class Inquiry:
         old = self.approved[finding.rows]
         if not old.any():
             return False
-        if binom.cdf(old.sum(), len(old), self.approved[self.valid].mean()) < FALSE_ALARMS:
+        if binom.cdf(old.sum(), len(old), self.approved[self.valid].mean()) < GROWN:
             return False
+        if finding.kind == "scattered" and self.data.provenance is None:
+            return True  # Only a rise tells such flips from an honest floor of unlikely answers.
         if self._earlier is None:
             try:
                 self._earlier = self._mask(self._search(self.valid & self.approved, influence))

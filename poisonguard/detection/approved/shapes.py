@@ -40,25 +40,25 @@ def without_clocks(points: Points, is_new: np.ndarray) -> Points:
 
 def gross(rows: Comparison) -> Iterator[Suspects]:
     """New rows with values that no honest row could have."""
-    farthest = _farthest(rows)
-    found = np.flatnonzero(farthest > FAR)
-    if len(found) and np.median(farthest[found]) > GROSS:
+    farthest, anywhere = _farthest(rows)
+    if (farthest > FAR).any() and np.median(farthest[farthest > FAR]) > GROSS:
+        found = np.flatnonzero((farthest > FAR) | ((anywhere > FAR) & rows.expected.disagrees))
         # If most of the batch is so, a unit has changed, or much time has passed.
         yield Suspects(found, "gross" if len(found) <= rows.is_new.sum() / 2 else "unfamiliar")
 
 
 def far_out(rows: Comparison) -> Iterator[Suspects]:
     """New rows far outside the approved ones, unless their answers fit, as a new kind's do."""
-    found, wrong = np.flatnonzero(_farthest(rows) > FAR), rows.expected.disagrees
+    found, wrong = np.flatnonzero(_farthest(rows)[0] > FAR), rows.expected.disagrees
     if len(found) and wrong[found].mean() > 2 * wrong[~rows.is_new].mean():
         yield Suspects(found, "unfamiliar")
 
 
 def _farthest(rows: Comparison) -> np.ndarray:
-    """How far out each open new row is, in columns whose approved tail cannot account for it."""
+    """How far out each open new row is: in columns whose tail cannot account for it, and in any."""
     values = [] if rows.points.is_sparse else list(np.ascontiguousarray(rows.points.scaled.T))
     values += [] if rows.expected.has_classes else [rows.expected.answer]
-    new, farthest = np.flatnonzero(rows.is_new & rows.open), np.zeros(len(rows.open))
+    new, farthest = np.flatnonzero(rows.is_new & rows.open), np.zeros((2, len(rows.open)))
     for end in (sign * column for column in values for sign in (1, -1)):
         old = end[~rows.is_new]
         if end[new].max(initial=-np.inf) <= old.max():
@@ -72,8 +72,8 @@ def _farthest(rows: Comparison) -> np.ndarray:
         gaps = np.sort(far[far > FAR])[::-1]
         # By chance, neither would the farthest rows all be new, nor would such a gap follow them.
         strength = np.log(gaps) / weight - np.log(rows.is_new.mean()) * (1 + np.arange(len(gaps)))
-        if strength.max(initial=0) > rows.bar + np.log(2 * len(values)):
-            farthest[new] = np.maximum(farthest[new], far)
+        counts = strength.max(initial=0) > rows.bar + np.log(2 * len(values))
+        farthest[:, new] = np.maximum(farthest[:, new], [far * counts, far])
     return farthest
 
 
