@@ -59,7 +59,7 @@ class Case:
             matters |= effect.share <= SMALL and effect.misfits.mean() > MISFITS
         elif proposal.evidence is not None or (form == "artificial" and against.depth > DEEP):
             # A set in a small part of the table does its harm in proportion.
-            matters |= effect.gain > effect.scope_share / 10
+            matters |= effect.gain > effect.scope_share / 20
         # Influential and correct is not poison. A stamp's own rows can be correct, though.
         correct = (
             effect.misfits.mean() < FITS and effect.gain < 3 * HARM and not len(proposal.masked)

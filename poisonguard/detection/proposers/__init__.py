@@ -7,6 +7,7 @@ from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers.boxes import boxes
 from poisonguard.detection.proposers.confident_flips import confident_flips
 from poisonguard.detection.proposers.dense_clusters import dense_clusters
+from poisonguard.detection.proposers.directions import directions
 from poisonguard.detection.proposers.gross_values import gross_values, influential_rows
 from poisonguard.detection.proposers.label_noise import label_noise
 from poisonguard.detection.proposers.sources import sources
@@ -26,6 +27,8 @@ PROPOSERS: tuple[Proposer, ...] = (
     dense_clusters,
     text_clusters,
     triggers,
+    directions,
+    sources,  # Again, since a planted set can hide a source's harm.
     spatial_scan,
     boxes,
     confident_flips,
