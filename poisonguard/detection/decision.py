@@ -67,7 +67,10 @@ class Case:
         needed = effect.trusted_gain < -TRUSTED or (form == "natural" and effect.local_gain < -HARM)
         if correct or needed:
             return None
-        clear = form == "impossible" or (form == "artificial" and against.excess_loss > CLEAR)
+        # A set that was made to slip past simple models is still plain to the user's own.
+        refuted = effect.gain > HARM and effect.misfits.mean() > 2 * MISFITS
+        contradicted = against.excess_loss > CLEAR or (refuted and against.excess_loss > DOUBTFUL)
+        clear = form == "impossible" or (form == "artificial" and contradicted)
         if matters and (clear or effect.trusted_gain > TRUSTED):
             return "flagged"
         # Trees wall a planted set in: the others' loss hardly changes, but its corner is wrong.
