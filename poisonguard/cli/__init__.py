@@ -23,6 +23,10 @@ COMMANDS = [
     "check",
     "gate",
     "review",
+    "trace",
+    "reject",
+    "status",
+    "verdicts",
     "drill",
 ]
 

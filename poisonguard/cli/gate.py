@@ -1,13 +1,12 @@
 """`poisonguard gate`."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from poisonguard.cli.options import Json
+from poisonguard.cli.options import Json, PolicyFile
 from poisonguard.cli.terminal import BLOCKED, say
 from poisonguard.errors import GateError, InputError
 
@@ -26,7 +25,7 @@ def gate(
     alias: Annotated[
         str | None, Option(metavar="A", help="Point this alias at the version if it passes.")
     ] = None,
-    policy: Annotated[Path | None, Option(metavar="FILE", help="A policy in YAML or JSON.")] = None,
+    policy: PolicyFile = None,
     override: Annotated[
         str | None,
         Option(metavar="REASON", help="Go ahead though blocked. Recorded on the version."),

@@ -1,4 +1,4 @@
-"""The arguments and options of the commands that take a table."""
+"""The arguments and options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -70,3 +70,12 @@ Dates = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same findings.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+RollBack = Annotated[
+    bool,
+    Option("--roll-back", help="Move aliases off recalled versions, to the newest that passes."),
+]
+Experiment = Annotated[
+    str | None, Option(metavar="NAME", help="The MLflow experiment, by its name or id.")
+]
+Reason = Annotated[str, Option(metavar="TEXT", help="Why. It is recorded with the verdict.")]
+PolicyFile = Annotated[Path | None, Option(metavar="FILE", help="A policy in YAML or JSON.")]

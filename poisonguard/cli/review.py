@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from poisonguard.cli.options import Json
+from poisonguard.cli.options import Json, Reason
 from poisonguard.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def review(
     author: Annotated[
         str | None, Option(metavar="NAME", help="Who gives the verdicts. By default your login.")
     ] = None,
+    reason: Reason = "",
     limit: Annotated[int, Option(min=1, metavar="N", help="The most lines to list.")] = 30,
     as_json: Json = False,
 ) -> None:
@@ -44,28 +45,37 @@ def review(
     from poisonguard.findings import count_rows
     from poisonguard.report.policy import Policy
     from poisonguard.tracking.gate.decision import current_user
+    from poisonguard.tracking.incident.reject import Rejection
     from poisonguard.tracking.review import commands as reviews
     from poisonguard.tracking.review.status import show_status
     from poisonguard.tracking.review.verdicts import record_verdict, tally, verdict_log
     from poisonguard.tracking.store.client import Store
     from poisonguard.tracking.store.runs import connect
+    from poisonguard.tracking.verdicts.recall import Recall
 
     connect()
     store = Store()
     found = reviews.find_audit(store, target, audit)
     answers = verdict_log(store, found.run.info.experiment_id)
     rows = reviews.standing(found, answers)
+    total = found.summary["rows"]
     kept, dropped = (
         np.union1d(
-            reviews.chosen(rows, "finding", sets or []), reviews.chosen(rows, "row", ones or [])
+            reviews.chosen(rows, "finding", sets or []),
+            reviews.chosen(rows, "row", ones or [], total),
         )
         for sets, ones in ((keep, keep_row), (drop, drop_row))
     )
     shown = reviews.chosen(rows, "finding", show or [])
     reviews.check_verdicts(rows, kept, dropped)
-    for positions, is_keep in ((dropped, False), (kept, True)):
-        if len(positions):
-            record_verdict(found, positions, is_keep, author or current_user())
+    who, recall = author or current_user(), Recall()
+    if len(dropped):
+        recall = record_verdict(found, dropped, False, who, reason)
+    if len(kept):
+        record_verdict(found, kept, True, who, reason)
+    recalled = Rejection.of(store, recall)
+    for problem in recall.problems:
+        say(f"Warning: {problem}", err=True)
     if len(kept) or len(dropped):
         answers = verdict_log(store, found.run.info.experiment_id)
         rows = reviews.standing(found, answers)
@@ -74,26 +84,33 @@ def review(
     reasons = Policy().objections(tally(found, answers))
     findings = reviews.by_finding(rows)
     if as_json:
-        say(_json(found, reasons, findings, rows))
+        say(
+            json.dumps(
+                _as_dict(found, reasons, findings, rows)
+                | {"versions": recalled.versions.to_dict("records")}
+            )
+        )
         return
-    say(f"Audit {found.id} in run {found.run_id}: {count_rows(found.summary['rows'])}.")
+    say(f"Audit {found.id} in run {found.run_id}: {count_rows(total)}.")
     if show:
         _list_rows(found, rows[rows["row"].isin(shown)], limit)
     else:
         _list_findings(findings, limit)
+    if recall.found:
+        say("\n".join(recalled.recall_lines()))
     say(f"Blocked. {' '.join(reasons)}" if reasons else "Passed.")
 
 
-def _json(
+def _as_dict(
     audit: "Audit", reasons: list[str], findings: "pd.DataFrame", rows: "pd.DataFrame"
-) -> str:
+) -> dict[str, Any]:
     import numpy as np
 
     parts = np.split(rows["row"].to_numpy(), findings["rows"].cumsum().to_numpy())
     lines = findings.astype(object).where(findings.notna(), None).to_dict("records")
     listed = [line | {"positions": part.tolist()} for line, part in zip(lines, parts, strict=False)]
     head = {"run_id": audit.run_id, "audit": audit.id, "passed": not reasons, "reasons": reasons}
-    return json.dumps(head | {"findings": listed})
+    return head | {"findings": listed}
 
 
 def _list_findings(findings: "pd.DataFrame", limit: int) -> None:

@@ -44,7 +44,7 @@ class Mistakes:
         right = given.y.reshape(len(given))
         if classes is not None and len(strangers := right[~_is_class(right, classes).any(axis=1)]):
             raise InputError(
-                f"y_right holds {strangers[0]!r}, which is none of the model's classes. "
+                f"y_right holds {strangers.tolist()[0]!r}, which is none of the model's classes. "
                 "Spell the right answers as they are spelled in y."
             )
         if classes is None and right.dtype.kind not in "biuf":

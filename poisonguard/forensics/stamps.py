@@ -4,6 +4,7 @@ A stamp needs no wrong label, so this finds clean-label backdoors too.
 """
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from poisonguard.forensics.views import Views
 OBEYING = 0.95  # The share of a stamp's rows that are expected to give the attacker's answer.
 VALUE_COST = 2.0  # In log likelihood, for each value in a stamp: one is picked from about e².
 STARTS = 5  # The rarest values that a search starts from.
-MOST_TRIED = 5  # Of the wrong predictions: how many are each set aside, in case it is ordinary.
+MOST_TRIED = 5  # Of the wrong predictions: how many are set aside or paired, as causes may differ.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +28,14 @@ class Stamp:
 
 
 def best_stamp(views: Views, rival: Rival, most: int) -> Stamp | None:
-    """The likeliest stamp on at most `most` rows, shared by all the wrong rows or all but one."""
+    """The likeliest stamp on at most `most` rows, that two or more of the wrong rows share."""
     usual = np.clip(rival.far.mean(), 1e-3, 0.9)
     evidence = np.where(rival.far, np.log(OBEYING / usual), np.log((1 - OBEYING) / (1 - usual)))
     leaning = np.flatnonzero(rival.mistakes)
-    fewer = [np.delete(leaning, at) for at in range(min(len(leaning), MOST_TRIED))]
+    first = leaning[:MOST_TRIED]
+    fewer = {tuple(leaning[leaning != one]) for one in first} | set(combinations(first, 2))
     stamps = []
-    for mistakes in [leaning, *(fewer if len(leaning) > 2 else ())]:
+    for mistakes in [leaning, *(map(np.array, sorted(fewer)) if len(leaning) > 2 else ())]:
         holds = views.shared(mistakes)
         rarity = -np.log(holds.mean(axis=0))
         worth = (len(mistakes) - 1) * rarity - VALUE_COST

@@ -39,6 +39,7 @@ class Tally:
     schema_checked: bool
     n_trusted: int
     dropped: int = 0  # Those of the flagged rows that a person's verdict left out.
+    uncompared: int = 0  # Later Drops that the audit lacks the values or columns to be checked for.
 
     @classmethod
     def of(cls, report: "Report") -> "Tally":

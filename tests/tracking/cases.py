@@ -5,12 +5,14 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.linear_model import Ridge
 from typer.testing import CliRunner
 
 import poisonguard
 from poisonguard import PoisonGuard
 from poisonguard.cli import app
+from tests.versions import HAS_QUEUES
 
 TYPOS = [3, 50, 120, 199]
 THRESHOLD = 0.12  # Each typo shifts predictions by more than this, and no other row does.
@@ -59,6 +61,8 @@ def files_of(model_uri):
 
 def cards_of(model):
     """The guard's cards, in the order in which the queue shows them."""
+    if not HAS_QUEUES:
+        pytest.skip("this MLflow has no review queues")
     audit = poisonguard.log_audit(model)
     traces = mlflow.search_traces(
         locations=[audit.run.info.experiment_id],

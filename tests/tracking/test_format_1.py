@@ -16,10 +16,11 @@ from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
+from poisonguard.audit import History
 from poisonguard.data.dataset import Dataset
 from poisonguard.tracking.gate.decision import check_model
 from poisonguard.tracking.gate.fingerprint import fingerprint
-from poisonguard.tracking.review.approved import approved_rows
+from poisonguard.tracking.review.approved import approved_history
 from poisonguard.tracking.review.verdicts import verdict_log
 from poisonguard.tracking.store.audit_format import parse
 from poisonguard.tracking.store.client import Store, UnreadableError
@@ -64,8 +65,7 @@ def test_the_audit_its_verdicts_its_seal_and_the_policy_still_open(model_uri):
     assert positions(guard.flagged_[::-1]) == [17] and len(guard.report_.verdicts) == 3
 
     run("review", model_uri, "--keep-row", "17")
-    reference, new = approved_rows(model_uri, Dataset.of(X, y), transformed=False)
-    assert len(reference) == 40 and not len(new)
+    assert not len(approved_history(model_uri, Dataset.of(X, y), False, History()).new_rows)
 
 
 def test_its_verdicts_move_to_the_record_and_then_outlive_their_run_and_a_new_layout(

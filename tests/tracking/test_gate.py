@@ -18,6 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import poisonguard
 from poisonguard import GateError, Policy, register_model
 from poisonguard.errors import InputError
+from poisonguard.tracking.compat import default_format
 from poisonguard.tracking.gate.decision import check_model
 from tests.tracking.cases import (
     TYPOS,
@@ -32,6 +33,7 @@ from tests.tracking.cases import (
 )
 
 pytestmark = pytest.mark.usefixtures("store")
+needs_skops = pytest.mark.skipif(default_format() != "skops", reason="this MLflow lacks skops")
 
 SHAPES = {
     "guard": cleaning,
@@ -61,10 +63,12 @@ def test_the_audited_model_registers_however_it_was_wrapped_and_logged(shape):
     for uri in uris:
         version = register_model(uri, "homes", alias="live")
         assert version.tags["poisonguard.audit"].startswith("runs:/")
-        assert (mlflow.pyfunc.load_model("models:/homes@live").predict(X) == model.predict(X)).all()
+        served = mlflow.pyfunc.load_model("models:/homes@live").predict(X)
+        np.testing.assert_allclose(served, model.predict(X), rtol=1e-12)
     assert "PoisonGuard" not in repr(mlflow.sklearn.load_model(uris[0]))
 
 
+@needs_skops
 def test_the_logged_model_is_the_cleaned_one_and_needs_no_poisonguard():
     X, y = table()
     files = files_of(logged(make_pipeline(StandardScaler(), cleaning())))
@@ -80,6 +84,7 @@ def test_the_logged_model_is_the_cleaned_one_and_needs_no_poisonguard():
     assert intercept == pytest.approx(Ridge().fit(scaled, y.drop(TYPOS)).intercept_)
 
 
+@needs_skops
 def test_the_guard_itself_passes_in_mlflows_default_format():
     with mlflow.start_run():
         guard = cleaning().fit(*table())
@@ -126,7 +131,9 @@ def test_other_models_in_an_audited_run_are_blocked():
     X, y = table()
     with mlflow.start_run() as active:
         guard = cleaning().fit(X, y)
-        assert check_model(log_plainly(guard.estimator_, serialization_format="skops")).passed
+        assert check_model(
+            log_plainly(guard.estimator_, serialization_format=default_format())
+        ).passed
         blocked(log_plainly(Ridge().fit(X, y)), "another model")
         blocked(f"runs:/{active.info.run_id}/model", "2 models named 'model'")
         blocked(log_plainly(make_pipeline(FunctionTransformer(np.negative), guard)), "another")

@@ -222,7 +222,7 @@ def test_a_bad_review_command_records_nothing():
         pass
     for arguments, message in [
         ([uri, "--keep", "1", "--drop", "9"], "no finding 9"),
-        ([uri, "--keep", "1", "--drop-row", "4"], "no row 4"),
+        ([uri, "--keep", "1", "--drop-row", "200"], "no row 200"),
         ([uri, "--keep", "first"], "not a finding number"),
         ([uri, "--keep", "held", "--drop-row", "3"], "both kept and dropped"),
         ([uri, "--keep-row", "7"], "fails the schema"),

@@ -23,6 +23,7 @@ from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import Store, UnreadableError, every, while_reachable
 from poisonguard.tracking.store.locations import RUNS_URI, Location, locate, version_at
 from poisonguard.tracking.store.registry import version_source, version_tags
+from poisonguard.tracking.verdicts.recall import AUDIT_URI_TAG
 
 OVERRIDE_TAG = "poisonguard.override"
 
@@ -43,11 +44,21 @@ class Decision:
     def passed(self) -> bool:
         return not self.reasons
 
+    @property
+    def caveat(self) -> str:
+        """What the gate could not check, to follow another sentence."""
+        said = self.cover.caveat if self.cover else ""
+        if self.tally is None or not self.tally.uncompared:
+            return said
+        return (
+            f"{said} Its rows could not be compared with {self.tally.uncompared:,} of the later "
+            "Drop verdicts, since its audit lacks the values or columns that they refer to."
+        )
+
     def __str__(self) -> str:
         audit = f"audit {self.audit.id} in run {self.audit.run_id}" if self.audit else ""
         if self.passed:
-            caveat = self.cover.caveat if self.cover else ""
-            return f"Passed: {self.model_uri} is covered by {audit}.{caveat}"
+            return f"Passed: {self.model_uri} is covered by {audit}.{self.caveat}"
         return f"Blocked: {self.model_uri}. {' '.join(self.reasons)}" + f" See {audit}." * bool(
             audit
         )
@@ -122,7 +133,15 @@ def _create_version(decision: Decision, name: str | None, tags: dict[str, Any]) 
         return mlflow.register_model(source, name, tags=version_tags(tags))
 
 
-def decide(store: Store, model_uri: str, policy: Policy, may_load: bool) -> Decision:
+def decide(
+    store: Store,
+    model_uri: str,
+    policy: Policy,
+    may_load: bool,
+    logs: dict[str, VerdictLog] | None = None,
+) -> Decision:
+    """`logs` keeps each experiment's verdicts for further decisions."""
+    logs = {} if logs is None else logs
     model = audit = counts = found = None
     version = version_at(store, model_uri)  # Read once, since an alias can move meanwhile.
     try:
@@ -131,8 +150,9 @@ def decide(store: Store, model_uri: str, policy: Policy, may_load: bool) -> Deci
         found = cover(store, model, may_load)
         audit = found.audit
         _check_active(store, audit.run)
-        log = _verdicts(store, audit.run.info.experiment_id)
-        show_status(store, audit.run.info.experiment_id, log, audit, policy)
+        id = audit.run.info.experiment_id
+        log = logs[id] = logs.get(id) or _verdicts(store, id)
+        show_status(store, id, log, audit, policy)
         audit.check_whole()
         counts = tally(audit, log)
         reasons = policy.objections(counts) + policy.objections_to(found.basis)
@@ -182,7 +202,7 @@ def _verdicts(store: Store, experiment_id: str) -> VerdictLog:
 def admit(decision: Decision, policy: Policy, override: str | None, user: str) -> dict[str, str]:
     """The tags for the model's version. Raises GateError if it is blocked and not overridden."""
     audit = decision.audit
-    tags = {} if audit is None else {"poisonguard.audit": f"runs:/{audit.run_id}/{audit.folder}"}
+    tags = {} if audit is None else {AUDIT_URI_TAG: f"runs:/{audit.run_id}/{audit.folder}"}
     tags |= decision.cover.tags if decision.cover else {}
     if decision.passed:
         return tags

@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
-from poisonguard.report import Report
+from poisonguard.report import Evidence, Report
 from poisonguard.tracking import tables
 from poisonguard.tracking.autolog import autolog_paused
 from poisonguard.tracking.guarded import audit_link, fitted_guard_in
@@ -77,6 +77,7 @@ def log_report(
     report: Report, data: Dataset, run_id: str, log_rows: bool = True, **facts: Any
 ) -> Audit:
     """Log a report on these rows as an audit. `facts` go into audit.json; it covers no model."""
+    report = report if report.evidence else replace(report, evidence=Evidence.of_rows(data))
     # Each attempt has a folder of its own.
     earlier = audit_ids(while_reachable(lambda: mlflow.get_run(run_id)))
     id = f"{len(earlier) + 1}-{secrets.token_hex(4)}"

@@ -24,7 +24,8 @@ GATED_ENDPOINTS = {
 CLICK_ENDPOINTS = ("_create_assessment", "_update_assessment")
 DELETE_TRACES, DELETE_RUN = "_delete_traces", "_delete_run"
 SET_CARD_STATUS = "_set_review_queue_item_status"
-QUEUE_ENDPOINTS = ("_get_review_queue", "_list_review_queue_items", SET_CARD_STATUS)
+LIST_QUEUES = "_list_review_queues"
+QUEUE_ENDPOINTS = (LIST_QUEUES, "_get_review_queue", "_list_review_queue_items", SET_CARD_STATUS)
 MOST_REVIEWERS = 10  # MLflow's limit for one queue.
 
 

@@ -16,6 +16,7 @@ from poisonguard.tracking.review.verdicts import verdict_log
 from poisonguard.tracking.store.client import STORE_ERRORS
 
 PENDING = ("PENDING", 1)  # A card's status, by its name and by its number.
+NEWEST_QUEUES = 30  # An older one is joined on opening it, and takes answers after a reload.
 
 logger = logging.getLogger("mlflow.poisonguard")
 
@@ -54,19 +55,25 @@ class Review:
 
 
 def let_reviewer_in() -> None:
-    """Make someone who may edit the experiment a member of the queue that they open.
+    """Make someone who may edit the experiment a member of the queues that they look at.
 
-    MLflow shows a queue only to its members, and a training job cannot know who will review. This
-    runs before MLflow's own check, which it leaves to decide.
+    MLflow takes answers only from a queue's members, and a training job cannot know who will
+    review. This runs before MLflow's own check, which it leaves to decide.
     """
     if flask.request.endpoint not in compat.QUEUE_ENDPOINTS or not (user := compat.signed_in()):
         return
     with suppress(*STORE_ERRORS, InputError):
-        opened = compat.tracking().get_review_queue(str(compat.field("queue_id")))
-        is_new = opened.name.startswith("poisonguard ") and user.strip().lower() not in opened.users
-        if is_new and compat.may_review(opened, user):
-            users = [*opened.users, user][-compat.MOST_REVIEWERS :]
-            compat.tracking().update_review_queue(opened.queue_id, users=users)
+        tracking = compat.tracking()
+        if flask.request.endpoint == compat.LIST_QUEUES:  # The UI reads the members off the list.
+            experiment_id = str(compat.field("experiment_id"))
+            queues = tracking.list_review_queues(experiment_id, max_results=NEWEST_QUEUES)
+        else:
+            queues = [tracking.get_review_queue(str(compat.field("queue_id")))]
+        for each in queues:
+            is_new = each.name.startswith("poisonguard ") and user.strip().lower() not in each.users
+            if is_new and compat.may_review(each, user):
+                users = [*each.users, user][-compat.MOST_REVIEWERS :]
+                tracking.update_review_queue(each.queue_id, users=users)
 
 
 def _collect_before_deleting() -> None:

@@ -69,20 +69,22 @@ def values_of(audit: Audit, positions: list[int], most: int) -> dict[int, dict[s
     return table.loc[positions].to_dict("index")
 
 
-def chosen(rows: pd.DataFrame, column: str, choices: list[str]) -> np.ndarray:
+def chosen(rows: pd.DataFrame, column: str, choices: list[str], total: int = 0) -> np.ndarray:
     """The positions picked by "finding" or "row" numbers such as "1,4-6", or by "held".
 
-    "held" is every held row that has no verdict yet.
+    "held" is every held row that has no verdict yet. A row may be any of the `total`.
     """
+    if column == "row" and choices:
+        rows = rows.set_index("row").reindex(pd.RangeIndex(total, name="row")).reset_index()
     picked = pd.Series(False, index=rows.index)
     for choice in (part.strip() for text in choices for part in text.split(",")):
         if choice == "held":
-            picked |= _waiting(rows)
+            picked |= _waiting(rows).fillna(False)
         elif match := NUMBERS.fullmatch(choice):
             within = rows[column].between(int(match[1]), int(match[2] or match[1]))
-            if not within.any():
+            if not within.any() or (column == "row" and int(match[2] or 0) >= total):
                 raise InputError(
-                    f"The audit's findings have no {column} {choice}. List them with "
+                    f"The audit has no {column} {choice}. List its findings with "
                     "`poisonguard review`, and a finding's rows with --show."
                 )
             picked |= within

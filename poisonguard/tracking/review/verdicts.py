@@ -1,5 +1,6 @@
 """Reading and giving verdicts. They belong to the experiment and to a row, not to a run."""
 
+import logging
 import secrets
 import warnings
 from contextlib import suppress
@@ -9,7 +10,8 @@ import numpy as np
 from mlflow.entities import Experiment
 
 from poisonguard.data.dataset import Dataset
-from poisonguard.findings import Verdict
+from poisonguard.errors import InputError
+from poisonguard.findings import Verdict, count_rows
 from poisonguard.tracking.review.status import show_status
 from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import STORE_ERRORS, Store, while_reachable
@@ -19,7 +21,10 @@ from poisonguard.tracking.verdicts.matching import Match
 from poisonguard.tracking.verdicts.matching import VerdictLog as VerdictLog
 from poisonguard.tracking.verdicts.matching import tally as tally
 from poisonguard.tracking.verdicts.questions import answered, questions_on
+from poisonguard.tracking.verdicts.recall import Recall, recall
 from poisonguard.tracking.verdicts.record import Entry, Record
+
+logger = logging.getLogger("mlflow.poisonguard")
 
 
 def verdict_log(
@@ -37,15 +42,20 @@ def verdict_log(
     log = VerdictLog(Record.union([record, new.after(record)]) if new.entries else record)
     with suppress(*STORE_ERRORS):  # Someone who may only read still gets the answer.
         if new.entries:
-            log = _append(store, experiment, VerdictLog(record), new)
+            log, recalled = _append(store, experiment, VerdictLog(record), new)
+            for version, rows in recalled.found:
+                name = f"{version.name!r} version {version.version}"
+                logger.warning(
+                    "Recalled: %s was trained on %s just dropped.", name, count_rows(rows)
+                )
         uncollected.mark(log)
     return log
 
 
 def record_verdict(
     audit: Audit, rows: np.ndarray, keep: bool, author: str, reason: str = ""
-) -> VerdictLog:
-    """Store an answer on any rows of the audit, and return all the verdicts."""
+) -> Recall:
+    """Store an answer on any rows of the audit."""
     entry = new_entry(keep, author, reason, audit.run_id)
     verdicts = answered(questions_on(audit, rows), entry)
     return add_verdicts(audit.store, audit.run.info.experiment_id, verdicts)
@@ -55,11 +65,22 @@ def new_entry(keep: bool, author: str, reason: str, run_id: str = "") -> Entry:
     return Entry(secrets.token_hex(8), keep, author, records.now(), run_id, reason=reason)
 
 
-def add_verdicts(store: Store, experiment_id: str, new: Record) -> VerdictLog:
+def withdraw_verdict(
+    store: Store, experiment_id: str, number: int, author: str, reason: str
+) -> None:
+    """End the verdict with this number, from 1. Earlier verdicts on its rows then stand again."""
+    if (ended := verdict_log(store, experiment_id).in_force.get(number - 1)) is None:
+        raise InputError(f"No verdict {number} is in force. List them with `poisonguard verdicts`.")
+    entry = replace(new_entry(True, author, reason), withdraws=ended.id)
+    add_verdicts(store, experiment_id, Record([entry]))
+
+
+def add_verdicts(store: Store, experiment_id: str, new: Record) -> Recall:
+    """Store new verdicts, and say which registered versions they recall."""
     earlier = verdict_log(store, experiment_id)
-    log = _append(store, store.client.get_experiment(experiment_id), earlier, new)
+    log, recalled = _append(store, store.client.get_experiment(experiment_id), earlier, new)
     show_status(store, experiment_id, log)
-    return log
+    return recalled
 
 
 def verdicts_on(data: Dataset, experiment_id: str) -> tuple[Verdict, ...]:
@@ -85,11 +106,13 @@ def verdicts_on(data: Dataset, experiment_id: str) -> tuple[Verdict, ...]:
     )
 
 
-def _append(store: Store, experiment: Experiment, earlier: VerdictLog, new: Record) -> VerdictLog:
+def _append(
+    store: Store, experiment: Experiment, earlier: VerdictLog, new: Record
+) -> tuple[VerdictLog, Recall]:
     log = VerdictLog(records.append(store, experiment, earlier.record, new))
     for card in log.overruled - earlier.overruled:
         unmark(store, card)
-    return log
+    return log, recall(store, experiment.experiment_id, log, since=len(earlier.verdicts))
 
 
 def _unmatched(log: VerdictLog, match: Match) -> list[Entry]:
@@ -100,6 +123,6 @@ def _unmatched(log: VerdictLog, match: Match) -> list[Entry]:
     last = max((n for n in match.recognised if not log.verdicts[n].rule), default=-1)
     return [
         entry
-        for number, entry in enumerate(log.verdicts)
+        for number, entry in log.in_force.items()
         if (number in match.incomparable if entry.rule else number > last)
     ]

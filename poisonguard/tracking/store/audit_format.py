@@ -114,7 +114,11 @@ class Audit:
     def _dataset(self) -> Dataset | None:
         if (columns := self.summary["columns"]) is None:
             return None
-        table = pd.concat([self.table(f"{part}.parquet") for part in ("cleaned", "flagged")])
+        parts = [self.table(f"{part}.parquet") for part in ("cleaned", "flagged")]
+        categories = {
+            name: "category" for name, kind in parts[0].dtypes.items() if kind == "category"
+        }
+        table = pd.concat([part for part in parts if len(part)]).astype(categories)
         order = table.index.argsort()
         table = table.take(order).reset_index(drop=True)
         if "features" in columns:

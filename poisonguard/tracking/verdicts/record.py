@@ -47,6 +47,7 @@ class Entry:
     reason: str = ""
     card: str = ""  # The trace on which it was clicked.
     rule: list[list] = field(default_factory=list)
+    withdraws: str = ""  # The id of an earlier verdict. Such an entry covers no rows itself.
     order: int = 0  # How many verdicts came before it. Clocks differ, so times cannot tell.
 
 

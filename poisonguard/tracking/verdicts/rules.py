@@ -22,7 +22,8 @@ ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operat
 QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
 CONDITION = re.compile(
     rf"\s*({QUOTED}|[^<>=!]+?)\s*(==?|!=|<=?|>=?|\sin\b)\s*"
-    rf"({QUOTED}|[\[(](?:{QUOTED}|[^\])])*[\])]|[^'\"<>=!&|]+?)\s*(?:$|(?:\sand\s|&)(?=\s*\S))"
+    rf"({QUOTED}|[\[(](?:{QUOTED}|[^\])])*[\])]|(?:(?!\sor\s)[^'\"<>=!&|])+?)"
+    r"\s*(?:$|(?:\sand\s|&)(?=\s*\S))"
 )
 DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -54,6 +55,16 @@ def parse_rule(where: str | Mapping[str, Any]) -> Rule:
 
 def id_rule(ids: Any) -> Rule:
     return [[IDS, "==", [str(id) for id in np.atleast_1d(ids)]]]
+
+
+def in_words(rule: Rule) -> str:
+    """
+    >>> in_words(parse_rule({"supplier": ["a", "b"], "week": slice(9, None)}) + id_rule(7))
+    'supplier == a or b and week >= 9 and id == 7'
+    """
+    return " and ".join(
+        f"{name or 'id'} {sign} {' or '.join(values)}" for name, sign, values in rule
+    )
 
 
 def meeting(data: Dataset, rule: Rule) -> np.ndarray:
