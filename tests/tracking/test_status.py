@@ -10,7 +10,10 @@ import poisonguard
 from poisonguard.report import Policy
 from poisonguard.tracking.gate.decision import check_model
 from poisonguard.tracking.log.run_page import RED
+from poisonguard.tracking.review import status
 from poisonguard.tracking.review.queue import QUEUE_TAG
+from poisonguard.tracking.review.verdicts import verdict_log
+from poisonguard.tracking.store.client import Store
 from tests.tracking.cases import cards_of, cleaning, click, folder_of, holding, logged, run, table
 
 review_queues = pytest.importorskip("mlflow.genai.review_queues")
@@ -102,3 +105,20 @@ def test_what_the_user_chose_stays():
     assert (page.info.run_name, page.data.tags["mlflow.runColor"]) == ("my-model-7", "#123456")
     assert "3 of 200 rows held for review, 1 kept after review" in page.data.tags[NOTE]
     assert page.data.tags[NOTE].endswith("\nMine.")
+
+
+@pytest.mark.parametrize("in_server", [False, True])
+def test_older_runs_wait_for_their_own_check_or_the_servers_background(monkeypatch, in_server):
+    monkeypatch.setattr(status, "RECENT_RUNS", 1)
+    old, new = holding(), holding()
+    uri = logged(old)
+    logged(new)
+    click(cards_of(new)[0], keep=False)
+    store, experiment_id = (
+        Store(served_from="" if in_server else None),
+        page_of(new).info.experiment_id,
+    )
+    status.show_status(store, experiment_id, verdict_log(store, experiment_id))
+    status._background.submit(int).result()  # Its one thread has finished what came before.
+    assert "dropped" in headline(new) and ("dropped" in headline(old)) == in_server
+    assert not check_model(uri).passed and "dropped" in headline(old)
