@@ -55,9 +55,11 @@ def status(run: Run, passed: bool, outcome: str, step: str, links: str = "") -> 
     """The tags that say where the run stands. What the user wrote stays, and so do the links."""
     ours, _, own = run.data.tags.get(DESCRIPTION_TAG, "").rpartition(END.strip())
     links = links or "".join(LINKS.findall(ours)[:1])
-    text = f"**{outcome}** As of {minute()}. {links}\n\n{step}{END}" + own.lstrip("\n")
-    shown = {STATUS_TAG: "passed" if passed else "blocked"}
-    shown |= {DESCRIPTION_TAG: text} if len(text) <= DESCRIPTION_CHARACTERS else {}
+    own = own.lstrip("\n")
+    text = f"**{outcome}** As of {minute()}. {links}\n\n{step}{END}{own}"
+    # Where both do not fit, the user's text stays, and no outdated outcome stands above it.
+    description = text if len(text) <= DESCRIPTION_CHARACTERS else own
+    shown = {STATUS_TAG: "passed" if passed else "blocked", DESCRIPTION_TAG: description}
     return shown | _marks(run, passed)
 
 

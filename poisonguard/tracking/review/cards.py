@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MAX_CARDS = 25  # About what one person answers with care in a sitting.
 PREVIEW_CHARACTERS = 1000  # The width of MLflow's columns for the two halves of a card.
-RESERVED = 330  # Of the first half, for the standing answer and the link to the report.
+RESERVED = 360  # Of the first half, for the standing answer and the link to the report.
 SUSPECTS, ORDINARY = 3, 2  # Rows; a card is narrow.
 MOST_COLUMNS = 10
 SHORT = 24  # Characters. Longer cells need a line each, and shorter ones can stand side by side.
