@@ -1,7 +1,7 @@
 """Accepting or rejecting incoming rows, before any model is trained on them."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -116,7 +116,7 @@ def check_batch(
         n_trusted=known,
         verdicts=history.verdicts,
         approved_model=approved_model,
-        evidence=Evidence(data, np.empty(0, dtype=int), cast(Any, None), None, None),
+        evidence=Evidence.of_rows(data),
         batch=True,
         log_rows=log_rows,
     )

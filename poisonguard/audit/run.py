@@ -48,6 +48,7 @@ def audit(
     analysis = Influence.of(
         first,
         valid,
+        quick=settings.threshold is None,
         norm=settings.norm,
         n_jobs=settings.n_jobs,
         random_state=settings.seed,

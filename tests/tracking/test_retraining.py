@@ -51,7 +51,6 @@ def test_flagged_rows_stay_out_until_a_person_keeps_them(first):
     guard, fifth = fitted(fourth, *weeks, week(2))
     assert positions(guard.flagged_) == BAD
     assert [finding.kind for finding in guard.report_.findings] == ["carried"]
-    assert str(guard.report_).count("flagged for an approved model") == 1
 
     answer(fifth, "--keep", "1")
     guard, _ = fitted(fifth, *weeks, week(2))

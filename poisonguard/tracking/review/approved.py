@@ -22,7 +22,6 @@ from poisonguard.tracking.store.client import STORE_ERRORS, every, while_reachab
 from poisonguard.tracking.store.keys import KNOWN_BY, keys_of, matched
 
 CARRIED = "carried"
-BECAUSE = "flagged for an approved model, and kept by nobody since. Its audit said: "
 UNANSWERED = " An earlier retraining asked this, and nobody has answered."
 
 
@@ -91,16 +90,17 @@ def _history(audit: Audit, rows: _Rows, transformed: bool) -> History:
         needed = np.sum(~is_new) < FEWEST_APPROVED
         absent = stored_rows(audit, missing, rows.data, int(is_new.sum()), needed)
 
-    carried, inherits = [], []
+    carried: list[Finding] = []
+    inherits: list[str] = []
     for source in _ancestors(audit):
         flags = _flags(source)
         found = rows.among(source, flags)
         # A flag of an older audit ends where a later model was approved with the row in it.
-        carried += _carried(found[is_new[found["row"]]], "flagged")
+        carried += _still_flagged(found[is_new[found["row"]]])
         inherits += [f"{source.run_id}/{source.id}"] * (len(found) < len(flags))
     for later in _retrainings_since(audit):
         held = later.findings.query("outcome == 'held' and kind != 'unsearched'")
-        carried += _carried(rows.among(later, held), "held")
+        carried += _still_held(rows.among(later, held))
     return History(
         new_rows=np.flatnonzero(is_new),
         seen=both.loc[trimmed, "row"].to_numpy(),
@@ -160,16 +160,15 @@ def _retrainings_since(audit: Audit) -> Iterator[Audit]:
                     raise
 
 
-def _carried(found: pd.DataFrame, outcome: str) -> list[Finding]:
-    """One finding for each earlier one that these rows were in."""
-    findings = []
+def _still_flagged(found: pd.DataFrame) -> Iterator[Finding]:
+    """One finding for each rule, so that a source that is caught every week makes only one."""
+    for where, part in found.groupby("where", sort=False):
+        reason = f"{count_rows(len(part))} flagged for an approved model, and kept by nobody since."
+        yield Finding(np.sort(part["row"]), CARRIED, "flagged", reason, where=str(where))
+
+
+def _still_held(found: pd.DataFrame) -> Iterator[Finding]:
     for _, part in found.groupby("finding"):
-        rows, first = np.sort(part["row"].to_numpy()), part.iloc[0]
-        if outcome == "held":
-            reason = first["reason"].removesuffix(UNANSWERED) + UNANSWERED
-            findings.append(Finding(rows, first["kind"], "held", reason, where=first["where"]))
-        else:
-            why = first["reason"].rpartition(BECAUSE)[2]
-            reason = f"{count_rows(len(rows))} {BECAUSE}{why}"
-            findings.append(Finding(rows, CARRIED, "flagged", reason, where=first["where"]))
-    return findings
+        kind, reason, where = part.iloc[0][["kind", "reason", "where"]]
+        reason = reason.removesuffix(UNANSWERED) + UNANSWERED
+        yield Finding(np.sort(part["row"]), kind, "held", reason, where=where)
