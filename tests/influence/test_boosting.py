@@ -213,3 +213,22 @@ def test_sampled_scores_follow_the_full_mean(classes, monkeypatch):
     highest = np.argsort(-sampled)[:3]
     assert spearmanr(sampled, full).statistic > 0.97
     np.testing.assert_allclose(sampled[highest], np.sort(full)[:-4:-1], rtol=1e-4)
+
+
+def test_catboost_s_local_scores_match_its_leaves_fitted_again():
+    catboost = pytest.importorskip("catboost")
+    X, y, _ = rows()
+    quiet = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+    model = catboost.CatBoostRegressor(15, learning_rate=0.2, depth=3, **quiet).fit(X, y)
+    leaves = model.calc_leaf_indexes(X).T
+
+    def without(row):
+        kept = np.arange(len(y)) != row
+        raw = np.full(len(y), y[kept].mean())
+        for leaf in leaves:
+            raw += 0.2 * (np.bincount(leaf, (y - raw) * kept) / (np.bincount(leaf, kept) + 3))[leaf]
+        return raw
+
+    np.testing.assert_allclose(without(-1), model.predict(X), atol=1e-5)
+    true = np.transpose([without(-1) - without(row) for row in range(20)])
+    assert_close(Influence(model, X, y).local(X)[:, :20], true, 0.1)
