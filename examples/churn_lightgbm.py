@@ -27,7 +27,7 @@ def customers(rows):
     return X, (score + rng.logistic(size=rows) > 2.5).astype(int).rename("churned")
 
 
-(X, y), stopping, holdout, (X_test, y_test) = map(customers, (4000, 1000, 1000, 1000))
+(X, y), checked, holdout, (X_test, y_test) = map(customers, (4000, 1000, 1000, 1000))
 # Someone files one loyal customer 60 times as having left.
 X.iloc[:60], y.iloc[:60] = [70.0, 25.0, 0, 2], 1
 
@@ -36,8 +36,10 @@ with mlflow.start_run():
     guard.fit(
         X,
         y,
-        eval_X=stopping[0],  # Before LightGBM 4.7: eval_set=[stopping].
-        eval_y=stopping[1],
+        X_trusted=checked[0],  # Without rows known to be right, the copies are held for review.
+        y_trusted=checked[1],
+        eval_X=checked[0],  # Before LightGBM 4.7: eval_set=[checked].
+        eval_y=checked[1],
         callbacks=[lightgbm.early_stopping(20, verbose=False)],
         categorical_feature=["plan"],
     )

@@ -9,7 +9,7 @@ from poisonguard import PoisonGuard
 rng = np.random.default_rng(0)
 area = rng.uniform(40, 140, 60)
 rent = 200 + 9 * area + rng.normal(0, 60, 60)
-area[17] *= 10  # A slipped decimal point.
+area[17] *= 100  # A decimal point left out.
 X = area[:, None]
 
 before = LinearRegression().fit(X, rent)
@@ -20,10 +20,11 @@ print(f"Rent per square metre: {before.coef_[0]:.1f} before, {guard.estimator_.c
 figure, ax = plt.subplots(figsize=(7, 3.4), layout="constrained")
 ax.scatter(area, rent, s=12, color="grey")
 ax.scatter(area[guard.flagged_], rent[guard.flagged_], color="#c43d00", label="flagged")
+ax.set_xscale("log")
 ax.autoscale(False)
-ends = np.array([[0], [area.max()]])
-ax.plot(ends, before.predict(ends), "--", color="#c43d00", label="fitted on every row")
-ax.plot(ends, guard.predict(ends), color="#0072b2", label="fitted on the cleaned rows")
-ax.set(xlabel="Area (m²)", ylabel="Rent")
-ax.legend(loc="lower right")
+areas = np.geomspace(area.min(), area.max(), 200)[:, None]
+ax.plot(areas, before.predict(areas), "--", color="#c43d00", label="fitted on every row")
+ax.plot(areas, guard.predict(areas), color="#0072b2", label="fitted on the cleaned rows")
+ax.set(xlabel="Area (m², log scale)", ylabel="Rent")
+ax.legend(loc="upper right")
 figure.savefig("one_outlier.png")
