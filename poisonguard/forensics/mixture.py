@@ -29,7 +29,7 @@ def planted(views: Views, rival: Rival, region: Region) -> tuple[np.ndarray, flo
     work = np.union1d(views.sample(everyone, OTHER_ROWS), views.sample(region.rows, REGION_ROWS))
     Z, labels = views.dense[0].ranked, None if rival.sign else views.data.y
     near = np.log(views.nearness(rival.mistakes))
-    place = np.hstack([near, views.shared(rival.mistakes), *views.origins], dtype=np.float32)
+    place = np.hstack([near, views.shared(rival.mistakes)[1], *views.origins], dtype=np.float32)
 
     rows, inside = work, np.isin(everyone, region.rows)
     share = np.where(inside, 0.5, RARE)

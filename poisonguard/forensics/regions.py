@@ -66,7 +66,7 @@ def _grid(views: Views, rival: Rival, near: np.ndarray) -> _Grid:
     parts: list[tuple] = [
         (own, theirs.min(axis=0), theirs.max(axis=0)),
         (np.searchsorted(radii, near), 0, 0),
-        (views.shared(rival.mistakes), 1, 1),
+        (views.shared(rival.mistakes)[1], 1, 1),
         (sources, 1, 1),
         (times * BINS, BINS, 0),
     ]

@@ -27,9 +27,11 @@ from poisonguard.forensics.views import Views
 from poisonguard.utils.formatting import plain
 
 SMALL = 0.15  # The largest share of the rows that is blamed: one of eight suppliers, and some room.
-# The share of the error that a refit must remove. Taking any rows out near a mistake removes some.
-MENDED = 0.4
+# The share of the error that a refit must remove. Taking out any rows near a mistake removes some,
+# and the more the more there are: a set of 5% of the rows must remove 60%.
+MENDED, MENDED_PER_SHARE = 0.3, 6
 MENDED_IF_MARKED = 0.15  # Where a stamp or a source singles the rows out, whatever the refit does.
+PROMISING = 0.1  # What a rough region must remove to be worth sorting row by row.
 PURE = 0.97  # A stamp on more honest rows than this leaves is sorted row by row, like a region.
 SURPRISING = 0.25  # Honest rows would give a blamed region's answer at most this often.
 MOSTLY = 0.8  # Of a set's rows: enough to name their source or period.
@@ -173,10 +175,14 @@ class _Search:
         return self.mistakes.gaps(self.refitter.baseline)
 
     def blamed(self) -> _Trial | None:
-        return next((trial for trial, need in self._trials() if trial.mended >= need), None)
+        for trial, is_marked in self._trials():
+            by_chance = MENDED + MENDED_PER_SHARE * len(trial.rows) / len(self.data)
+            if trial.mended >= (MENDED_IF_MARKED if is_marked else by_chance):
+                return trial
+        return None
 
-    def _trials(self) -> Iterator[tuple[_Trial, float]]:
-        """Sets in the order of the strength of their evidence, with the share each must mend."""
+    def _trials(self) -> Iterator[tuple[_Trial, bool]]:
+        """Sets in the order of the strength of their evidence, and whether each is marked."""
         rivals = self.mistakes.rivals(self.analysis.model, self.data.y)
         if not rivals or not self.gaps.any():
             return
@@ -184,31 +190,24 @@ class _Search:
             stamp = best_stamp(self.views, rival, int(SMALL * len(self.data)))
             if stamp is not None and stamp.purity >= PURE:
                 why = "that share rare values with the wrong predictions, and answer alike"
-                need = MENDED_IF_MARKED if stamp.coincidence > 0 else MENDED
-                yield self._tried(stamp.rows, why), need
+                yield self._tried(stamp.rows, why), stamp.coincidence > 0
         for rival in rivals:
             yield from self._sorted(rival, list(regions(self.views, rival)))
         pushes = leaders.pushes(self.analysis, self.mistakes)
-        if len(few := leaders.gross(self.views, self.mistakes, pushes)):
-            yield (
-                self._tried(few, "that sway the wrong predictions far more than any other"),
-                MENDED,
-            )
+        few = leaders.gross(self.views, self.mistakes, pushes)
+        yield self._tried(few, "that sway the wrong predictions far more than any other"), False
         rival, region = leaders.region(self.views, self.mistakes, pushes)
         yield from self._sorted(rival, [region])
 
-    def _sorted(self, rival: Rival, found: list[Region]) -> Iterator[tuple[_Trial, float]]:
+    def _sorted(self, rival: Rival, found: list[Region]) -> Iterator[tuple[_Trial, bool]]:
         """The planted rows of the most promising of the regions, if it has any."""
         distinct = {region.suspects.tobytes(): region for region in found}.values()
         trials = [(self._tried(region.suspects).mended, region) for region in distinct]
         mended, region = max(trials, key=lambda t: t[0] * t[1].z, default=(0, None))
-        if region is None or len(region.suspects) < FEWEST:
-            return
-        need = MENDED_IF_MARKED if region.by_origin else MENDED
-        if mended >= need / 4:  # A rough region holds at least this much of its poison.
+        if region is not None and len(region.suspects) >= FEWEST and mended >= PROMISING:
             rows, chance = planted(self.views, rival, region)
             if chance <= SURPRISING:
-                yield self._tried(rows, "whose answers the other rows contradict"), need
+                yield self._tried(rows, "whose answers the other rows contradict"), region.by_origin
 
     def _tried(self, rows: np.ndarray, why: str = "") -> _Trial:
         if not 0 < len(rows) <= SMALL * len(self.data) or not self.refitter.possible(rows):

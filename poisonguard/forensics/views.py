@@ -50,8 +50,8 @@ class Views:
         rows, wrong = (axes.transform(each.ranked) / spread for each in (self.rows, self.wrong))
         return Points(rows, rows), Points(wrong, wrong)
 
-    def shared(self, mistakes: np.ndarray) -> np.ndarray:
-        """Which rows hold each value, or word, that all these wrong rows hold."""
+    def shared(self, mistakes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The columns in which these wrong rows hold one value, or word, and which rows do too."""
         wrong = self.wrong.scaled[mistakes]
         if self.rows.is_sparse:
             columns = np.flatnonzero((wrong != 0).toarray().all(axis=0))
@@ -59,7 +59,8 @@ class Views:
         else:
             columns = np.flatnonzero((wrong == wrong[0]).all(axis=0))
             holds = self.rows.scaled[:, columns] == wrong[0, columns]
-        return holds[:, holds.any(axis=0) & ~holds.all(axis=0)]
+        telling = holds.any(axis=0) & ~holds.all(axis=0)
+        return columns[telling], holds[:, telling]
 
     def nearness(self, mistakes: np.ndarray) -> np.ndarray:
         """Each row's rank, from 0 to 1, by its distance from these wrong rows, in three senses."""

@@ -19,6 +19,7 @@ from poisonguard.tracking import compat
 from poisonguard.tracking.gate.attestation import cover, load
 from poisonguard.tracking.guarded import guard_in, unguarded
 from poisonguard.tracking.log.audit import log_report
+from poisonguard.tracking.log.run_page import name_of
 from poisonguard.tracking.store.audit_format import Audit
 from poisonguard.tracking.store.client import Store
 from poisonguard.tracking.store.locations import locate
@@ -96,7 +97,7 @@ class LoggedFit:
 
     def _logged(self, report: Report) -> Audit:
         experiment_id, tags = self.audit.run.info.experiment_id, {TRACED_TAG: self.uri}
-        name = f"trace of {self.audit.run.info.run_name}"
+        name = f"trace of {name_of(self.audit.run)}"
         with (
             compat.in_experiment(experiment_id),
             mlflow.start_run(run_name=name, tags=tags, nested=bool(mlflow.active_run())) as run,
