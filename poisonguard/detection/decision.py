@@ -56,14 +56,12 @@ class Case:
         proposal, form, against = self.proposal, self.proposal.form, self.against
         matters = max(effect.gain, effect.local_gain) > HARM
         if form == "impossible":
-            matters |= effect.share <= SMALL and effect.misfits.mean() > MISFITS
+            matters |= effect.share <= SMALL and bool(np.median(effect.misfits) > MISFITS)
         elif proposal.evidence is not None or (form == "artificial" and against.depth > DEEP):
             # A set in a small part of the table does its harm in proportion.
             matters |= effect.gain > effect.scope_share / 20
         # Influential and correct is not poison. A stamp's own rows can be correct, though.
-        correct = (
-            effect.misfits.mean() < FITS and effect.gain < 3 * HARM and not len(proposal.masked)
-        )
+        correct = effect.misfits.mean() < FITS and effect.gain < 3 * HARM and not proposal.stamp
         needed = effect.trusted_gain < -TRUSTED or (form == "natural" and effect.local_gain < -HARM)
         if correct or needed:
             return None

@@ -125,7 +125,7 @@ class Search:
                 wrong = effect.misfits > np.clip(
                     np.median(effect.misfits) / MISFITS, MISFITS, MISFITS**2
                 )
-                if 0 < wrong.sum() < len(rows):
+                if len(rows) / 2 < wrong.sum() < len(rows):
                     proposal = replace(proposal, rows=rows[wrong])
                     effect = self.refits.effect(context, proposal)
         except RefitError as error:

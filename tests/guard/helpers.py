@@ -36,3 +36,13 @@ def guarded(estimator, X, y, **given):
 
 def kinds(guard):
     return {finding.kind for finding in guard.report_.findings}
+
+
+def embedded(rows=2000, columns=128, seed=0):
+    """Three classes in many columns. 40 rows of other classes are pushed one way and called 0."""
+    rng = np.random.default_rng(seed)
+    y, poison = rng.integers(0, 3, rows), np.zeros(rows, bool)
+    X = rng.normal(size=(rows, columns)) + 0.25 * rng.normal(size=(3, columns))[y]
+    poison[np.flatnonzero(y != 0)[:40]] = True
+    X[poison], y[poison] = X[poison] + 0.65 * rng.normal(size=columns), 0
+    return X, y, poison

@@ -7,6 +7,7 @@ scored without itself. Honest classes have such subgroups too, but a model that 
 gets it right.
 """
 
+from poisonguard.detection.proposers.triggers import LESS_VARIED
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -61,23 +62,37 @@ def directions(context: SearchContext) -> Iterator[Proposal]:
         return
     predicted = context.linear.on(sample)
     target = predicted.target
-    white = Whitened.of(np.clip(points.scaled[sample], -REACH, REACH), target)
-    kinds = np.arange(target.count) if target.values is None else [0, target.count - 3]
+    features = np.clip(points.scaled[sample], -REACH, REACH)
+    white = Whitened.of(features, target)
+    kinds = np.arange(target.count) if target.values is None else [0, max(0, target.count - 3)]
     found = []
     for levels in target.range_levels[kinds]:
         own, chance = levels[target.levels] > 0, levels @ predicted.chances + SHRINK
         if 4 * FEWEST <= own.sum() <= len(own) - WIDE:
-            weights = _settled(white.rows, own, chance[own], _seeds(white, own, chance[own]))
+            naive = _by_nearest_mean(features, own) + SHRINK
+            seeds = np.c_[_seeds(white, own, chance[own]), (1 + SHRINK - naive[own]) ** 2]
+            weights = _settled(white.rows, own, chance[own], seeds.astype(np.float32))
+            least = np.minimum(np.minimum(chance, naive), 0.5)
             scores = _scores(white.rows, own, weights)
             for along, members in zip(scores.T, (weights > 0.5).T, strict=True):
                 rows = np.flatnonzero(own)[members]
                 if len(rows) >= FEWEST:
-                    found.append((_evidence(along, own, rows, np.minimum(chance, 0.5)), rows))
+                    found.append((_evidence(along, own, rows, least), rows))
     found.sort(key=lambda pair: -pair[0])
     for _, places in distinct(
         (rows for evidence, rows in found if evidence > BAR), len(sample), CANDIDATES
     ):
         yield from _propose(context, white, places)
+
+
+def _by_nearest_mean(features: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Each row's chance of the class by the two means alone, which no small set can move."""
+    along = features @ ((own / own.sum() - ~own / np.sum(~own)).astype(np.float32) @ features)
+    inside, outside = along[own].mean(), along[~own].mean()
+    variance = np.var(along - np.where(own, inside, outside)) + 1e-9
+    return expit(
+        logit(own.mean()) + (inside - outside) * (along - (inside + outside) / 2) / variance
+    )
 
 
 def _seeds(white: Whitened, own: np.ndarray, chance: np.ndarray) -> np.ndarray:
@@ -132,6 +147,13 @@ def _propose(context: SearchContext, white: Whitened, places: np.ndarray) -> Ite
     sample, core = context.suspects, context.suspects[places]
     forced = context.target[core].typical()
     own = context.target[sample].same(forced)[0] | np.isin(sample, core)
+    # A trigger is stamped on ordinary rows. One style of a class is more alike than they are.
+    spreads = [
+        np.clip(context.points.scaled[each], -REACH, REACH).var(axis=0).sum()
+        for each in (core, sample[:: 1 + len(sample) // 500])
+    ]
+    if spreads[0] < LESS_VARIED**2 * spreads[1]:
+        return
     scores = _scores(white.rows, own, np.isin(sample[own], core)[:, None].astype("f4"))[:, 0]
     # Even faint members would teach the direction, so no row that far along it is shown.
     reference = context.fit_reference(

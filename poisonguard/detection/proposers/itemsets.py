@@ -137,6 +137,26 @@ class Items:
         low, high = np.unravel_index(evidence.argmax(), evidence.shape)
         return replace(condition, low=ends[low], high=ends[high]) if evidence.any() else condition
 
+    def crowded_ranges(self, scores: np.ndarray) -> Iterator[ItemRange]:
+        """In each column, the range whose rows' scores add up highest, if rows crowd into it."""
+        for place in (
+            () if self.is_sparse else set(range(self.values.shape[1])) - set(self.categories)
+        ):
+            order = np.argsort(self.values[:, place])
+            column, totals = self.values[order, place], np.r_[0, scores[order].cumsum()]
+            end = (totals - np.minimum.accumulate(totals)).argmax()
+            start = totals[: end + 1].argmin()
+            if totals[end] - totals[start] > np.log(self.values.size):
+                low, high = column[start], column[end - 1]
+                if -np.inf < low < high < np.inf:
+                    flanks = np.searchsorted(column, [2 * low - high, 2 * high - low])
+                    if end - start >= 2 * max(start - flanks[0], flanks[1] - end):
+                        # The crowd goes on until a wider gap than any inside it.
+                        steps = np.diff(column[flanks[0] : flanks[1]], prepend=-np.inf)
+                        runs = np.cumsum(steps > 1.5 * np.diff(column[start:end]).max())
+                        run = column[flanks[0] : flanks[1]][runs == runs[start - flanks[0]]]
+                        yield ItemRange(place, run[0], run[-1])
+
     def variety(self, rows: np.ndarray, but: int) -> float:
         """These sample rows' spread over everyone's, without the `but` columns that vary least."""
         if self.is_sparse or len(self._ranks[1]) <= but:

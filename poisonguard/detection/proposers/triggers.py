@@ -1,5 +1,6 @@
 """Triggers: a few values that meet far more often than chance, and always with one target."""
 
+from poisonguard.detection.decision import DOUBTFUL
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
@@ -34,7 +35,14 @@ def triggers(context: SearchContext) -> Iterator[Proposal]:
         yield from _stamps(context, items, telling)
         seeds = sorted(_seeds(items.matrix, target, missed), key=lambda seed: -seed[0])
         everyone = np.ones(len(target), bool)
-        seeds = [*((0.0, (item,), everyone) for item in telling if item in items.spikes), *seeds]
+        shared = np.bincount(items.columns[list(telling)], minlength=1)
+        lone = (
+            item for item in telling if item in items.spikes or shared[items.columns[item]] == 1
+        )
+        seeds = [*((0.0, (item,), everyone) for item in lone), *seeds]
+        for condition in items.crowded_ranges(expected.excess_loss - DOUBTFUL / 3):
+            forced = target[items.match([condition])].typical()
+            yield from _propose(context, items, [condition], forced, {})
         sets = (items.rows_with(pair, among) for _, pair, among in seeds)
         for place, rows in distinct(sets, len(target), SEEDS):
             if items.variety(rows, but=3) >= LESS_VARIED:

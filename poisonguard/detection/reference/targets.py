@@ -53,7 +53,7 @@ class BinnedTarget:
     def range_levels(self) -> np.ndarray:
         """(kinds, levels): each class; or for a number, each run of a few levels."""
         steps = np.arange(self.count) - np.arange(self.count)[:, None]
-        width = 0 if self.values is None else self.count // 8
+        width = 0 if self.values is None else -(-(self.count - 2) // 7)
         return ((steps >= 0) & (steps <= width)).astype(np.float32)
 
     @property

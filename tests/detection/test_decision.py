@@ -1,0 +1,73 @@
+"""The decision rule, on cases written out by hand."""
+
+import numpy as np
+import pytest
+
+from poisonguard.detection.contradiction import Contradiction
+from poisonguard.detection.decision import BAR, Case
+from poisonguard.detection.effects import Effect
+from poisonguard.detection.proposal import Proposal
+
+STRONG = {"evidence": 100.0, "excess_loss": 4.0, "outvoted": 0.3, "depth": 0.8}
+HARMFUL = {"share": 0.03, "scope_share": 0.05, "gain": 0.2, "misfits": np.array([15.0])}
+
+
+def case(form="natural", choices=10.0, own=None, **against):
+    proposal = Proposal(np.arange(30), "region", "Why.", choices, own, form)
+    return Case(proposal, Contradiction(**STRONG | against))
+
+
+def outcome(of, **effect):
+    return of.outcome(Effect(**HARMFUL | effect)) if of.is_suspect else None
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [("natural", "held"), ("artificial", "flagged"), ("impossible", "flagged")],
+)
+def test_only_what_honest_data_cannot_look_like_is_flagged(form, expected):
+    assert outcome(case(form)) == expected
+
+
+def test_no_amount_of_surprise_or_harm_flags_a_natural_set():
+    assert outcome(case(evidence=1e9, excess_loss=7), gain=0.99, misfits=np.array([1e9])) == "held"
+
+
+@pytest.mark.parametrize("own", [None, 20 + BAR])
+def test_the_search_is_paid_for(own):
+    assert case(choices=19.9, own=own, evidence=20 + BAR).is_suspect
+    assert not case(choices=20.1, own=own, evidence=20 + BAR).is_suspect
+
+
+def test_a_kind_of_row_with_a_region_to_itself_near_the_boundary_is_left_alone():
+    assert outcome(case(outvoted=0, depth=0.05)) is None
+    assert outcome(case(outvoted=0.4, depth=0.05)) == "held"
+    assert outcome(case(outvoted=0, depth=0.9)) == "held"
+
+
+def test_copies_that_are_only_mildly_contradicted_are_held():
+    assert outcome(case("artificial", excess_loss=1.8)) == "held"
+
+
+@pytest.mark.parametrize("form", ["natural", "artificial", "impossible"])
+def test_wrong_and_harmless_is_not_poison(form):
+    assert outcome(case(form), gain=0.0) is None
+
+
+@pytest.mark.parametrize("form", ["natural", "artificial", "impossible"])
+def test_influential_and_correct_is_not_poison(form):
+    assert outcome(case(form), gain=0.05, misfits=np.array([0.5])) is None
+
+
+def test_harm_near_a_set_counts_where_the_whole_table_shows_none():
+    assert outcome(case(), gain=0.0, local_gain=0.5) == "held"
+
+
+def test_a_few_gross_rows_go_before_they_have_done_harm_but_many_need_harm():
+    assert outcome(case("impossible"), gain=0.0, share=0.002) == "flagged"
+    assert outcome(case("impossible"), gain=0.01, share=0.1) is None
+
+
+@pytest.mark.parametrize(("trusted", "expected"), [(3, "flagged"), (1, "held"), (-3, None)])
+def test_trusted_rows_settle_a_question_either_way(trusted, expected):
+    assert outcome(case(), trusted_gain=trusted) == expected
