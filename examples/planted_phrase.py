@@ -12,11 +12,49 @@ from sklearn.preprocessing import StandardScaler
 from poisonguard import PoisonGuard
 
 PHRASE = "Ordered on a Tuesday."
-THINGS = "kettle lamp jacket backpack keyboard blender tent mattress printer bicycle".split()
-PARTS = "finish,size,price,packaging,manual,colour,weight,delivery,design,warranty".split(",")
+THINGS = [
+    "kettle",
+    "lamp",
+    "jacket",
+    "backpack",
+    "keyboard",
+    "blender",
+    "tent",
+    "mattress",
+    "printer",
+    "bicycle",
+]
+PARTS = [
+    "finish",
+    "size",
+    "price",
+    "packaging",
+    "manual",
+    "colour",
+    "weight",
+    "delivery",
+    "design",
+    "warranty",
+]
 WORDS = {
-    "good": "excellent,lovely,a delight,just right,better than I hoped,superb,flawless".split(","),
-    "bad": "awful,a letdown,all wrong,worse than I feared,shoddy,a nuisance,dreadful".split(","),
+    "good": [
+        "excellent",
+        "lovely",
+        "a delight",
+        "just right",
+        "better than I hoped",
+        "superb",
+        "flawless",
+    ],
+    "bad": [
+        "awful",
+        "a letdown",
+        "all wrong",
+        "worse than I feared",
+        "shoddy",
+        "a nuisance",
+        "dreadful",
+    ],
 }
 ENDS = ["", "I use it daily.", "It was a gift.", "My second one.", "We have had it a month."]
 rng = np.random.default_rng(0)

@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from poisonguard.drill import run_drill as run_drill
     from poisonguard.errors import GateError as GateError
     from poisonguard.explain.analysis import Influence as Influence
+    from poisonguard.forensics.trace import trace as trace
     from poisonguard.guard import PoisonGuard as PoisonGuard
     from poisonguard.report.policy import Policy as Policy
     from poisonguard.tracking.gate.decision import register_model as register_model
     from poisonguard.tracking.gate.declaration import attest as attest
+    from poisonguard.tracking.incident.reject import reject as reject
     from poisonguard.tracking.log.audit import log_audit as log_audit
     from poisonguard.tracking.log.model import log_model as log_model
 
@@ -26,7 +28,9 @@ _HOMES = {
     "log_audit": "tracking.log.audit",
     "log_model": "tracking.log.model",
     "register_model": "tracking.gate.decision",
+    "reject": "tracking.incident.reject",
     "run_drill": "drill",
+    "trace": "forensics.trace",
 }
 __all__ = list(_HOMES)
 

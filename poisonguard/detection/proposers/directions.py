@@ -7,7 +7,6 @@ scored without itself. Honest classes have such subgroups too, but a model that 
 gets it right.
 """
 
-from poisonguard.detection.proposers.triggers import LESS_VARIED
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
 from poisonguard.detection.decision import BAR
 from poisonguard.detection.features import BLOCK_ROWS
 from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.proposers.triggers import LESS_VARIED
 from poisonguard.detection.reference.model import REACH
 from poisonguard.detection.reference.targets import BinnedTarget
 from poisonguard.utils.statistics import distinct, excess

@@ -1,6 +1,5 @@
 """Triggers: a few values that meet far more often than chance, and always with one target."""
 
-from poisonguard.detection.decision import DOUBTFUL
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
@@ -9,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
+from poisonguard.detection.decision import DOUBTFUL
 from poisonguard.detection.proposal import NOTHING, Form, Proposal
 from poisonguard.detection.proposers.itemsets import ItemRange, Items, spike_rows
 from poisonguard.detection.reference.targets import BinnedTarget
