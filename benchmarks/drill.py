@@ -1,6 +1,7 @@
 """The drill on real tables, with the default guard and the command's default models.
 
 python benchmarks/drill.py [FOLDER] [--tables adult ...] [--models linear boosted] [--seeds 0]
+    [--approved]
 """
 
 import argparse
@@ -26,12 +27,18 @@ def problem_of(folder, entry):
     return Task.of(table, entry["target"], task, provenance)
 
 
-def trials(problem, model, rows, seed):
+def trials(problem, model, rows, seed, approved):
     """One line for each attack. Prints the CPU seconds, and the cost on the data as given."""
     guard = PoisonGuard(build_model(problem, model), random_state=seed)
     start = time.process_time()
     drill = run_drill(
-        guard, problem.X, problem.y, provenance=problem.provenance, max_rows=rows, random_state=seed
+        guard,
+        problem.X,
+        problem.y,
+        provenance=problem.provenance,
+        approved=approved,
+        max_rows=rows,
+        random_state=seed,
     )
     seconds = time.process_time() - start
     print(f"{seconds:.0f} s. {drill.cost}", flush=True)
@@ -52,6 +59,7 @@ def main():
     parser.add_argument("--models", nargs="+", default=["linear"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--rows", type=int, default=3000)
+    parser.add_argument("--approved", action="store_true")
     parser.add_argument("--out", type=Path, help="a CSV file for every case")
     options = parser.parse_args()
 
@@ -62,12 +70,23 @@ def main():
         problem = problem_of(folder, entry)
         for model, seed in product(options.models, options.seeds):
             print(f"{entry['name']}, {model}, seed {seed}: ", end="")
-            frames.append(trials(problem, model, options.rows, seed).assign(table=entry["name"]))
+            frames.append(
+                trials(problem, model, options.rows, seed, options.approved).assign(
+                    table=entry["name"]
+                )
+            )
     cases = pd.concat(frames, ignore_index=True)
     if options.out:
         cases.to_csv(options.out, index=False)
     for model, part in cases.groupby("model"):
         print(f"\n{model}\n{summary(part)}\n{part['outcome'].value_counts().to_dict()}")
+        if options.approved:
+            first = part.assign(
+                outcome=part["first_fit_outcome"], damage_left=part["first_fit_left"]
+            )
+            print(
+                f"\nIn a first fit\n{summary(first)}\n{first['outcome'].value_counts().to_dict()}"
+            )
 
 
 if __name__ == "__main__":

@@ -147,6 +147,30 @@ def test_where_approved_stretches_differ_a_stretch_that_differs_is_only_held():
     assert share(report.held, FIRST)[0] > 0.9 and not report.flagged.any()
 
 
+def in_families(batch, size, noise):
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(len(batch[1]) * size) // size
+    X, y = (part.iloc[rows] for part in batch)
+    return (X + rng.normal(0, noise, X.shape)).reset_index(drop=True), y.reset_index(drop=True)
+
+
+@pytest.mark.parametrize("draw", [classes, numbers])
+@pytest.mark.parametrize(("old", "new", "noise"), [(3, 1, 0), (1, 5, 0), (5, 5, 0.05)])
+def test_copies_and_repeated_visits_are_not_evidence(draw, old, new, noise):
+    approved = in_families(draw(1500 // old, 0), old, noise)
+    assert check(*in_families(draw(400 // new, 1), new, noise), approved).passed
+
+
+def test_poison_is_found_in_families_and_as_one():
+    X, y = numbers(150, 19)
+    y[:20] += 5
+    X, y = in_families((X, y), 4, 0.02)
+    wrong = np.flatnonzero(y - 2 * X["a"] + X["b"] > 2.5)
+    found, others = share(check(X, y, in_families(NUMBERS, 4, 0.02)).flagged, wrong)
+    assert found > 0.9 and others <= 8
+    assert not check(*in_families((X.iloc[wrong[:1]], y.iloc[wrong[:1]]), 50, 0)).passed
+
+
 def test_one_of_several_targets_can_be_wrong():
     (old_X, old_y), (X, y) = NUMBERS, numbers(300, 14)
     y = np.c_[X["c"] + y, y + 5 * np.isin(np.arange(300), FIRST)]

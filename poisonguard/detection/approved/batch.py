@@ -12,6 +12,7 @@ from poisonguard.data.periods import grouped
 from poisonguard.detection.approved import shapes
 from poisonguard.detection.approved.comparison import Cause, Comparison, Suspects, compare
 from poisonguard.detection.approved.expectation import Expectation
+from poisonguard.detection.approved.families import Families
 from poisonguard.detection.features import Space
 from poisonguard.findings import Finding, Outcome, count_rows
 from poisonguard.utils.formatting import plain
@@ -87,29 +88,33 @@ def judge_batch(
     sample = np.union1d(np.arange(min(len(order), SCALE_ROWS)), np.flatnonzero(is_new)[:100])
     points = Space.of(model, take(X, sample)).points(X)
     features = shapes.without_clocks(points, is_new)
+    families = Families.of(features.ranked, is_new, rng)
+    dated, tested = features is not points, order[families.tested]
+    if not families.tested.all():
+        points, features = points[families.tested], features[families.tested]
+        is_new = is_new[families.tested]
     provenance = {} if data.provenance is None else data.provenance
-    sources = {str(name): grouped(column)[0][order] for name, column in provenance.items()}
-    y = data.y.reshape(len(data), -1)[order]
+    sources = {str(name): grouped(column)[0][tested] for name, column in provenance.items()}
+    y = data.y.reshape(len(data), -1)[tested]
     outputs = y.T[:: -(-y.shape[1] // MOST_OUTPUTS)]
-    in_order, open, findings = np.argsort(order), np.ones(len(order), dtype=bool), []
+    old, open, findings = np.flatnonzero(~is_new), np.ones(len(order), dtype=bool), []
     for answers in (column for column in outputs if (column != column[0]).any()):
-        expected = Expectation.of(
-            points, answers, is_classifier(model), np.flatnonzero(~is_new), rng
-        )
+        expected = Expectation.of(points, answers, is_classifier(model), old, rng)
         rows = Comparison(
             points=features,
             expected=expected,
             is_new=is_new,
             odds=np.ones(len(y)),
-            open=open.copy(),
+            open=open[families.tested],
             outputs=len(outputs),
-            restless=expected.wanders(in_order[~is_new[in_order]]),
-            dated=features is not points,
+            restless=expected.wanders(old[np.argsort(tested[old])]),
+            dated=dated,
         )
         for found in _suspects(rows, sources, rng):
-            if len(left := found.rows[open[found.rows]]):
-                open[left] = False
-                placed = replace(found, rows=np.sort(order[left]))
+            members = families.whole(found.rows)
+            if len(members := members[open[members]]):
+                open[members] = False
+                placed = replace(found, rows=np.sort(order[members]))
                 findings.append(_finding(placed, data, standard))
     return findings
 

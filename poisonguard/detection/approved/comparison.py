@@ -106,7 +106,7 @@ class Comparison:
 def compare(
     rows: Comparison, sources: dict[str, np.ndarray], rng: np.random.Generator
 ) -> list[Suspects]:
-    """The suspect sets. `sources` has each row's group in each provenance column, or -1."""
+    """The suspect sets. `sources` has each row's group in each provenance column."""
     found: list[Suspects] = []
     for name, groups in sources.items():
         for each in list(_sources(rows, groups, len(sources))):
