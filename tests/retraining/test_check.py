@@ -103,6 +103,14 @@ def test_a_bad_source_is_named_and_its_honest_rows_stay():
     assert found > 0.8 and others < 10
 
 
+def test_a_source_that_was_always_noisy_is_accepted():
+    def noisy(X, y):
+        return X, y + np.random.default_rng(0).normal(0, 2, len(y)) * (y.index % 8 == 3)
+
+    supplier = pd.Series(np.arange(400) % 8, name="supplier")
+    assert check(*noisy(*numbers(400, 20)), noisy(*NUMBERS), provenance=supplier).passed
+
+
 @pytest.mark.parametrize(
     "changed",
     [

@@ -200,6 +200,12 @@ def _sources(rows: Comparison, groups: np.ndarray, columns: int) -> Iterator[Sus
         own = groups == group
         if not 0 < sizes[group] <= new.sum() / 2:
             continue
+        if np.ptp(groups[approved]) == 0:
+            # No approved row names its source, so all their odd answers may be this one's too.
+            ranking = rows.by_surprise[(approved | own)[rows.by_surprise]]
+            odds = np.full(len(own), new.sum() / approved.sum())
+            if rows.excess(ranking, odds) <= evidence.bar(1):
+                continue
         before = approved & own if np.sum(approved & own) >= SOURCE_ROWS else approved
         peers = replace(rows, is_new=own)
         found = _part(rows, new & own, before, bar)
