@@ -1,7 +1,7 @@
 """The state of a search: the rows still in, and what the reference models say about them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -39,6 +39,7 @@ class SearchContext:
     present: np.ndarray  # Mask of the training rows that no finding has taken.
     order: np.ndarray  # A fixed shuffle of the training rows, so that the sample barely changes.
     seed: int
+    bases: dict[bool, Basis] = field(default_factory=dict)  # Kept as rows are taken out.
 
     def without(self, rows: np.ndarray) -> "SearchContext":
         """The context with these rows taken out."""
@@ -49,7 +50,7 @@ class SearchContext:
     def blind_to(self, columns: np.ndarray) -> "SearchContext":
         """The context in which these features of the points say nothing."""
         shown = ~np.isin(np.arange(self.points.scaled.shape[1]), columns)
-        return replace(self, points=Points(self.points.scaled * shown, self.points.ranked * shown))
+        return replace(self, points=self.points.only(shown))
 
     def once(self, work: Callable[["SearchContext"], T]) -> T:
         """The result of work that several proposers share."""
@@ -119,14 +120,18 @@ class SearchContext:
             self.points, self.target, fitted, model, like.calibration if like else None
         )
 
+    def basis(self, by_rank: bool) -> Basis:
+        if by_rank not in self.bases:
+            self.bases[by_rank] = Basis.of(self.points[self.sample], by_rank)
+        return self.bases[by_rank]
+
     @cached_property
     def linear(self) -> CrossFitted:
         """It reads values or ranks, whichever explains the target better."""
         has_choice = not self.points.is_sparse and len(self.rows) >= 3 * FOREST_ROWS
-        bases = (
-            Basis.of(self.points[self.sample], each) for each in (False, True)[: 1 + has_choice]
+        fits = (
+            self.fit_reference(basis=self.basis(each)) for each in (False, True)[: 1 + has_choice]
         )
-        fits = (self.fit_reference(basis=basis) for basis in bases)
         return max(fits, key=lambda fit: fit.calibration.likelihood)
 
     @cached_property

@@ -1,6 +1,6 @@
 """The rows as numbers that can be compared: the model's own features, on a common scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from poisonguard.estimators.fitting import spare
 from poisonguard.estimators.structure import preprocessing
 
 BLOCK_ROWS = 8_192  # Rows transformed at a time, so that no copy of a large table is made.
+RANKED_ROWS = 100_000  # A search reads fewer rows' ranks than this, counting repeats.
 LARGEST = 1e9  # In standard deviations: far enough, and its square fits in a float32.
 NARROW = 300  # A sparse matrix of at most this many columns is treated as a dense one.
 WIDEST = 2_000  # Dense columns kept, by variance: the linear model is cubic in their number.
@@ -130,18 +131,30 @@ class Points:
     """
 
     scaled: Any
-    ranked: Any
+    ranks: Any  # Or, for a large table, the function that ranks the rows that are asked for.
+
+    @cached_property
+    def ranked(self) -> Any:
+        return self.ranks(self.scaled) if callable(self.ranks) else self.ranks
 
     @property
     def is_sparse(self) -> bool:
         return bool(sparse.issparse(self.scaled))
 
     def __getitem__(self, rows: Any) -> "Points":
-        return Points(self.scaled[rows], self.ranked[rows])
+        waits = callable(self.ranks) and "ranked" not in vars(self)
+        return Points(self.scaled[rows], self.ranks if waits else self.ranked[rows])
 
     def __add__(self, other: "Points") -> "Points":
         stack = sparse.vstack if self.is_sparse else np.vstack
-        return Points(stack([self.scaled, other.scaled]), stack([self.ranked, other.ranked]))
+        ranks = self.ranks if callable(self.ranks) else stack([self.ranked, other.ranked])
+        return Points(stack([self.scaled, other.scaled]), ranks)
+
+    def only(self, shown: np.ndarray) -> "Points":
+        """The dense points with zeros in the columns that are not under this mask."""
+        if callable(self.ranks):
+            return Points(self.scaled * shown, lambda scaled: self.ranks(scaled) * shown)
+        return Points(self.scaled * shown, self.ranked * shown)
 
     def __len__(self) -> int:
         return int(self.scaled.shape[0])
@@ -164,6 +177,13 @@ class Space:
         holders = np.bincount(features.indices, minlength=features.shape[1])
         return cls(encoder, None, np.log((1 + features.shape[0]) / (1 + holders)) + 0.1)
 
+    def ranks(self, scaled: np.ndarray, columns: list[int]) -> np.ndarray:
+        """The ranks of these few dense columns alone."""
+        assert self.scale is not None
+        return replace(self.scale, ladders=[self.scale.ladders[at] for at in columns]).ranked(
+            scaled
+        )
+
     def name(self, place: int) -> str:
         """What the points' column at this place is called."""
         column = place if self.scale is None else self.scale.columns[place]
@@ -179,13 +199,14 @@ class Space:
             damped.data *= np.asarray(self.rarity)[damped.indices]
             return Points(features, normalize(damped))
         total = n_rows(X)
-        scaled, ranked = np.empty((2, total, len(self.scale.columns)), np.float32)
+        scaled = np.empty((total, len(self.scale.columns)), np.float32)
         for start in range(0, total, BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
             block = take(X, np.arange(start, min(total, rows.stop)))
             scaled[rows] = self.scale.scaled(self.encoder(block))
-            ranked[rows] = self.scale.ranked(scaled[rows])
-        return Points(scaled, ranked)
+        return Points(
+            scaled, self.scale.ranked if total > RANKED_ROWS else self.scale.ranked(scaled)
+        )
 
 
 def _table_columns(features: sparse.csr_matrix) -> np.ndarray | None:

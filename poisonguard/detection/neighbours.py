@@ -45,7 +45,7 @@ class View:
 
     def _of(self, rows: np.ndarray) -> np.ndarray:
         if self.by_rank:
-            return self.points.ranked[rows] * self.weights
+            return self.points[rows].ranked * self.weights
         return np.clip(self.points.scaled[rows], -FARTHEST, FARTHEST)
 
 

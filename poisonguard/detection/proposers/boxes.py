@@ -69,7 +69,7 @@ class Grid:
 def boxes(context: SearchContext) -> Iterator[Proposal]:
     if context.points.is_sparse or len(context.sample) * LARGEST < FEWEST:
         return
-    grid = Grid.of(context.points.ranked[context.sample])
+    grid = Grid.of(context.points[context.sample].ranked)
     cost = np.log(2 * grid.members.shape[1])
     # The forest learns a dense box, and the linear model errs on honest curves. Each finds some.
     for predicted in (context.flexible_view, context.linear_view):
@@ -101,7 +101,8 @@ def _scores(predicted: Prediction) -> tuple[np.ndarray, np.ndarray]:
 def _proposal(
     context: SearchContext, sides: list[Side], forced: BinnedTarget, choices: float
 ) -> Proposal:
-    ranks = context.points.ranked[:, [column for column, _, _ in sides]][context.rows]
+    columns = [column for column, _, _ in sides]
+    ranks = context.space.ranks(context.points.scaled[:, columns][context.rows], columns)
     own = [(place, at, above) for place, (_, at, above) in enumerate(sides)]
     scope = context.rows[Grid.of(ranks).inside(own)]
     chance = context.fit_reference(scope, like=context.linear).on(scope).chance_of(forced)[0]

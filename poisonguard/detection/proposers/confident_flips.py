@@ -19,7 +19,6 @@ from poisonguard.detection.features import BLOCK_ROWS
 from poisonguard.detection.neighbours import FARTHEST
 from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers.spatial_scan import seeds
-from poisonguard.detection.reference.model import Basis
 from poisonguard.utils.statistics import excess
 
 SUREST = 0.25  # The share of the rows that is searched.
@@ -113,7 +112,7 @@ def _settle(context: SearchContext, hidden: np.ndarray) -> Crowd | None:
 
 def _numbers(context: SearchContext, hidden: np.ndarray) -> Reader:
     """A number is reversed when it is implausible and on the wrong side of the median."""
-    basis = Basis.of(context.points[context.sample], by_rank=False)  # Ranks flatten the far ends.
+    basis = context.basis(by_rank=False)  # Ranks flatten the far ends.
     model = context.fit_reference(hidden, basis=basis)
 
     def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

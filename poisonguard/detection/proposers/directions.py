@@ -76,7 +76,7 @@ def directions(context: SearchContext) -> Iterator[Proposal]:
             scores = _scores(white.rows, own, weights)
             for along, members in zip(scores.T, (weights > 0.5).T, strict=True):
                 rows = np.flatnonzero(own)[members]
-                if len(rows) >= FEWEST:
+                if len(rows) >= FEWEST and along[rows].mean() > _by_chance(len(rows), own.sum()):
                     found.append((_evidence(along, own, rows, least), rows))
     found.sort(key=lambda pair: -pair[0])
     for _, places in distinct(
@@ -128,6 +128,15 @@ def _settled(
         odds = prior + mean * (np.minimum(scores, mean + 1) - mean / 2)
         weights = (expit(odds) * (scores > 1)).astype(np.float32)
     return weights
+
+
+def _by_chance(members: int, rows: int) -> float:
+    """How far along their own mean the most alike of so many unrelated rows can lie.
+
+    In many columns some rows always happen to share a direction. Their pairs' evidence, members
+    times a quarter of this squared, is then the log of the number of ways to pick them.
+    """
+    return 2 * np.sqrt(1 + np.log(rows / members) + BAR / members)
 
 
 def _leading(matrix: np.ndarray) -> np.ndarray:

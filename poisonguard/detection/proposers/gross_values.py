@@ -15,7 +15,7 @@ from scipy.special import betaln
 
 from poisonguard.data.columns import column_kind
 from poisonguard.data.containers import as_text
-from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
+from poisonguard.detection.context import FEWEST, LARGEST, SAMPLE_ROWS, SearchContext
 from poisonguard.detection.decision import BAR
 from poisonguard.detection.proposal import Form, Proposal
 from poisonguard.detection.reference.forest import NeighbourForest
@@ -116,7 +116,7 @@ def _hill(rest: np.ndarray, size: int, beyond: int) -> float:
 
 
 def _columns(context: SearchContext) -> Iterator[tuple[str, np.ndarray]]:
-    data, rows = context.data, context.rows
+    data, rows = context.data, slice(None) if context.present.all() else context.rows
     if context.target.values is not None:
         yield context.target.name, data.targets[context.target.name].to_numpy(float)[rows]
     scaled = context.points.scaled
@@ -128,13 +128,15 @@ def _columns(context: SearchContext) -> Iterator[tuple[str, np.ndarray]]:
     if not data.is_sparse:
         for name, column in data.features.items():
             if column_kind(column) == "number":
-                yield name, column.to_numpy(float, na_value=np.nan)[rows]
+                yield name, np.ascontiguousarray(column.to_numpy(float, na_value=np.nan)[rows])
 
 
 def _gaps(values: np.ndarray) -> Iterator[Gap]:
     """Values too far from the median, and in a column of amounts those too close to zero."""
     known = np.isfinite(values)
     if not known.any():
+        return
+    if len(values) > 4 * SAMPLE_ROWS and known.all() and _is_compact(values):
         return
     middle = np.median(values[known])
     values = np.where(known, values, middle)
@@ -143,6 +145,16 @@ def _gaps(values: np.ndarray) -> Iterator[Gap]:
     # Amounts thin out slowly toward zero, so that side asks for wider gaps.
     if values.min() >= 0 < middle and (gap := gap_in(over(values / middle) ** (2 / 3))):
         yield replace(gap, toward_zero=True)
+
+
+def _is_compact(values: np.ndarray) -> bool:
+    """Whether a glance at a long column shows that no value is gross, which spares it a sort."""
+    few, low, high = values[:: len(values) // SAMPLE_ROWS], values.min(), values.max()
+    middle = np.median(few)
+    near_zero = low >= 0 and low * GROSS < middle
+    return not near_zero and max(high - middle, middle - low) < 0.9 * GROSS * np.median(
+        np.abs(few - middle)
+    )
 
 
 def _joint_gap(context: SearchContext) -> Gap | None:
@@ -177,6 +189,6 @@ def _is_regime(context: SearchContext, rows: np.ndarray) -> bool:
     usual = ((scaled[inside] >= low) & (scaled[inside] <= high)).mean(axis=0) > 0.5
     if not usual.any():
         return False
-    ranks = np.ascontiguousarray(context.points.ranked[both][:, usual])
+    ranks = np.ascontiguousarray(context.points[both].ranked[:, usual])
     forest = NeighbourForest.grow(ranks, 1.0 * inside[:, None], context.rng())
     return bool(forest.average(forest.unseen, inside)[inside].mean() > 0.5)

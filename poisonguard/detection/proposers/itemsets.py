@@ -13,13 +13,12 @@ from scipy.stats import rankdata
 
 from poisonguard.data.columns import column_kind
 from poisonguard.data.containers import as_text
-from poisonguard.detection.context import FEWEST, SearchContext
-from poisonguard.detection.proposal import NOTHING
+from poisonguard.detection.context import SearchContext
+from poisonguard.detection.proposers.spikes import are_spikes
 from poisonguard.utils.statistics import excess
 
 RANGES = 24  # Quantile ranges per column. A value that several rows share gets one of its own.
 SHARED = 0.003
-MEASURED = 6  # With fewer distinct values, a column of numbers is a code and not a measurement.
 RANGE_ENDS = 40  # Candidate ends when a range is fitted to some rows.
 
 
@@ -232,38 +231,8 @@ def _numbers(column: pd.Series, categories: pd.Index | None) -> np.ndarray:
 def _ranges(column: np.ndarray, is_category: bool) -> tuple[np.ndarray, ...]:
     """The lowest and highest value of each item of a column, and whether it is a spike."""
     values, counts = np.unique_counts(column)
-    spikes = _are_spikes(values, counts) & (not is_category)
+    spikes = are_spikes(values, counts) & (not is_category)
     alone = is_category | (counts >= max(5, SHARED * len(column))) | spikes | (values == -np.inf)
     quantile = (np.cumsum(counts) - counts) * RANGES // len(column)
     starts = np.flatnonzero(np.r_[True, alone[1:] | alone[:-1] | (np.diff(quantile) > 0)])
     return values[starts], values[np.r_[starts[1:], len(values)] - 1], spikes[starts]
-
-
-def spike_rows(context: SearchContext) -> np.ndarray:
-    """Rows that hold a spike too small to show in the sample. Every row is counted."""
-    found = [NOTHING]
-    if len(context.rows) > len(context.sample) and not context.data.is_sparse:
-        visible = 4 * FEWEST * len(context.rows) / len(context.sample)
-        for _, column in context.data.features.select_dtypes("number").items():
-            cells = _numbers(column, None)[context.rows]
-            values, counts = np.unique_counts(cells)
-            small = np.flatnonzero(_are_spikes(values, counts) & (counts < visible))
-            for value in values[small[np.argsort(-counts[small])[:3]]]:
-                found.append(context.rows[cells == value][: 16 * FEWEST])
-    return np.concatenate(found)
-
-
-def _are_spikes(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Which of a column's sorted values far more rows hold than any of the nearest others.
-
-    So is a value past the end of the range, further from the next than the others are.
-    """
-    spikes, finite = np.zeros(len(values), bool), np.flatnonzero(np.isfinite(values))
-    if len(finite) >= MEASURED:
-        places, steps = finite[counts[finite] >= FEWEST], np.diff(values[finite])
-        around = np.clip(places[:, None] + np.array([-2, -1, 1, 2]), 0, len(values) - 1)
-        usual = np.where(around != places[:, None], counts[around], 0).max(axis=1, initial=1)
-        spikes[places] = counts[places] >= 4 * usual
-        ends = finite[[0, -1]]
-        spikes[ends] |= (steps[[0, -1]] > 1.2 * np.median(steps)) & (counts[ends] >= FEWEST)
-    return spikes

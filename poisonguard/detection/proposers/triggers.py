@@ -10,7 +10,8 @@ from scipy import sparse
 from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
 from poisonguard.detection.decision import DOUBTFUL
 from poisonguard.detection.proposal import NOTHING, Form, Proposal
-from poisonguard.detection.proposers.itemsets import ItemRange, Items, spike_rows
+from poisonguard.detection.proposers.itemsets import ItemRange, Items
+from poisonguard.detection.proposers.spikes import spike_rows
 from poisonguard.detection.reference.targets import BinnedTarget
 from poisonguard.utils.statistics import distinct, excess
 
@@ -234,6 +235,6 @@ def _held_still(context: SearchContext, rows: np.ndarray) -> np.ndarray:
     """The model's features that these rows hold still, away from the centre."""
     if context.points.is_sparse:
         return NOTHING
-    own, everyone = context.points.ranked[rows], context.points.ranked[context.sample]
+    own, everyone = context.points[rows].ranked, context.points[context.sample].ranked
     off_centre = np.abs(own.mean(axis=0) - everyone.mean(axis=0)) > everyone.std(axis=0) / 2
     return np.flatnonzero((own.std(axis=0) < everyone.std(axis=0) / 3) & off_centre)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
 from poisonguard.detection.features import Points
 from poisonguard.detection.reference.forest import NeighbourForest
@@ -35,8 +36,9 @@ class Basis:
     def of(cls, points: Points, by_rank: bool) -> "Basis":
         if points.is_sparse or points.scaled.shape[1] <= AXES:
             return cls(by_rank)
-        covariance = np.cov(cls(by_rank)(points), rowvar=False, dtype=np.float32)
-        return cls(by_rank, np.ascontiguousarray(np.linalg.eigh(covariance)[1][:, -AXES:]))
+        columns = cls(by_rank)(points)
+        axes = randomized_svd(columns - columns.mean(axis=0), AXES, n_iter=1, random_state=0)[2]
+        return cls(by_rank, np.ascontiguousarray(axes.T))
 
     def __call__(self, points: Points) -> Any:
         by_rank = self.by_rank or points.is_sparse
