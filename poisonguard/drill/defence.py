@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from poisonguard.data.dataset import Dataset
-from poisonguard.estimators.fitting import fit_clone, fresh, seeded, weight_parameter
+from poisonguard.estimators.fitting import fit_clone, fresh, seeded
+from poisonguard.estimators.routing import weight_parameter
 from poisonguard.estimators.structure import final
 from poisonguard.estimators.validation import check_estimator
 from poisonguard.guard import PoisonGuard
