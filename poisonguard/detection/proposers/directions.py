@@ -28,7 +28,9 @@ WIDE = 100  # With fewer columns a trigger stays in a few of them, where `trigge
 SHRINK = 0.02  # Added to each axis's variance, and to each row's chance.
 AXES, STEPS, CANDIDATES = 3, 12, 8
 APART = 2.5  # Members lie at least this many standard deviations along their direction.
-LEANING = 0.4  # Log odds by which the trigger itself, such as a kind phrase, may favour the class.
+# A trigger, such as a kind phrase, may itself favour its class: by this many log odds times the
+# class's share, since it is far likelier to suit one of two classes than one of ten.
+LEANING = 0.8
 REASON = "One target, and a direction in the features that other rows lack, like a backdoor."
 
 
@@ -169,7 +171,8 @@ def _propose(context: SearchContext, white: Whitened, places: np.ndarray) -> Ite
         np.union1d(core, sample[scores > APART - 1]), like=context.linear
     )
     chance, mean = reference.on(sample).chance_of(forced)[0] + SHRINK, scores[places].mean()
-    if logit(min(chance[places].mean(), 1)) > logit(own.mean()) + LEANING or mean < APART:
+    lean = logit(min(chance[places].mean(), 1)) - logit(own.mean())
+    if lean > LEANING * own.mean() or mean < APART:
         return
     evidence = _evidence(scores, own, places, chance)
     # Rows outside the sample are scored on the same direction, to the same scale.
