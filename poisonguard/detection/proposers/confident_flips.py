@@ -5,20 +5,16 @@ targets does most harm by reversing the surest ones, which turns that order arou
 rows pull a model towards themselves, so it is refitted without them until they settle.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 from poisonguard.detection.context import SearchContext
 from poisonguard.detection.features import BLOCK_ROWS
-from poisonguard.detection.neighbours import FARTHEST
 from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers.spatial_scan import seeds
+from poisonguard.detection.reference.logistic import Logistic
 from poisonguard.utils.statistics import excess
 
 SUREST = 0.25  # The share of the rows that is searched.
@@ -85,13 +81,7 @@ def _halves(context: SearchContext) -> list[np.ndarray]:
 def _settle(context: SearchContext, hidden: np.ndarray) -> Crowd | None:
     best, progress = None, 0.0
     for _ in range(STEPS):
-        read = (
-            _numbers(context, hidden)
-            if context.target.edges is not None
-            else _classes(context, hidden)
-        )
-        if read is None:
-            break
+        read = (_classes if context.target.values is None else _numbers)(context, hidden)
         wrong, sureness = read(context.sample)
         order = np.argsort(-sureness, kind="stable")[: int(SUREST * len(context.sample))]
         wrong = wrong[order]
@@ -123,30 +113,13 @@ def _numbers(context: SearchContext, hidden: np.ndarray) -> Reader:
     return read
 
 
-def _classes(context: SearchContext, hidden: np.ndarray) -> Reader | None:
-    """Least squares cannot order the far tails of skewed columns, so this model is logistic."""
+def _classes(context: SearchContext, hidden: np.ndarray) -> Reader:
     fitted = np.r_[np.setdiff1d(context.sample, hidden), context.trusted]
-    if np.ptp(context.target.levels[fitted]) == 0:
-        return None
-    model = LogisticRegression(tol=1e-3, max_iter=60)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Only the order of the rows matters.
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        model.fit(_features(context, fitted), context.target.levels[fitted])
-    return partial(_margins, context, model)
+    model = Logistic.fit(context.points[fitted], context.target[fitted])
 
+    def read(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = model.scores(context.points[rows])
+        margins = -np.partition(scores, -2, axis=0)[-2]
+        return (scores.argmax(axis=0) != context.target.levels[rows]) & (margins > SURE), margins
 
-def _margins(
-    context: SearchContext, model: LogisticRegression, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    scores = model.decision_function(_features(context, rows))
-    scores = np.c_[np.zeros(len(rows)), scores] if scores.ndim == 1 else scores
-    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
-    wrong = model.classes_[scores.argmax(axis=1)] != context.target.levels[rows]
-    return wrong & (first - second > SURE), first - second
-
-
-def _features(context: SearchContext, rows: np.ndarray) -> np.ndarray:
-    if context.points.is_sparse:
-        return 3 * context.points.ranked[rows]  # Unit rows need a weaker penalty than the default.
-    return np.clip(context.points.scaled[rows], -FARTHEST, FARTHEST)
+    return read

@@ -9,6 +9,8 @@ from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
 from poisonguard.detection.decision import BAR
 from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.reference.calibration import Calibration
+from poisonguard.detection.reference.logistic import Logistic
+from poisonguard.detection.reference.model import LOWEST_SCORE
 from poisonguard.detection.reference.predictions import Prediction
 
 CUTS = (0.125, 0.25, 0.5, 0.75, 0.875)  # Quantiles at which a number is made into two classes.
@@ -16,7 +18,7 @@ DOUBT = 0.43  # Under a half, since the wrong targets that stay in all pull one 
 # So much noise is hard to tell from features that say little, where any slight misfit adds up.
 # It must then bring this much evidence, in nats, for each row that it casts doubt on.
 WEAK = 0.1
-STEPS = 2
+STEPS, FOLDS = 2, 4
 REASON = "Targets that the rest of the data contradicts, more of them than chance explains."
 
 
@@ -27,10 +29,16 @@ def label_noise(context: SearchContext) -> Iterator[Proposal]:
         return
     # The noise is tested on a model that saw every row: one that is kept from the doubted rows
     # would find them wrong whatever they are. It does place them better.
-    evidence = max(_evidence(*problem) for problem in _problems(predicted))
+    evidence = max(
+        _evidence(_normal_scores(odds), classes) for odds, classes in _problems(predicted)
+    )
     choices = predicted.target.count if predicted.target.values is None else 2 + np.log(len(CUTS))
     if context.flexible.calibration.floor.sum() > LARGEST:
         choices += WEAK * doubted.sum()
+    if evidence - choices > BAR:
+        # The forest's own slips look like noise too, so a linear model must see some of it.
+        linear = max(_evidence(*problem) for problem in _linear_problems(context))
+        evidence = min(evidence, linear + BAR / 2)
     if evidence - choices <= BAR:
         return
     for _ in range(STEPS):
@@ -53,9 +61,25 @@ def _problems(predicted: Prediction) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield np.array([-predicted.opinion.mean, predicted.opinion.mean]), 1 * (levels > cut)
 
 
-def _evidence(odds: np.ndarray, classes: np.ndarray) -> float:
-    """The log likelihood ratio for noise, by the odds' order: a forest's own have it built in."""
-    ranks = odds.argsort(axis=1).argsort(axis=1)
-    scores = ndtri((ranks + 0.5) / ranks.shape[1]).astype(np.float32)[None]
-    with_noise, without = (Calibration.fit(scores, classes, floor) for floor in (True, False))
+def _linear_problems(context: SearchContext) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The same with a linear model's own scores, each row's from a fit that did not see it."""
+    points, target = context.points[context.sample], context.target[context.sample]
+    if target.values is not None:
+        yield from _problems(context.fit_reference(basis=context.basis(False)).on(context.sample))
+        return
+    scores, folds = np.empty((target.count, len(target))), np.arange(len(target)) % FOLDS
+    for out in folds == np.arange(FOLDS)[:, None]:
+        scores[:, out] = Logistic.fit(points[~out], target[~out]).scores(points[out])
+    yield np.maximum(scores, LOWEST_SCORE), target.levels
+
+
+def _normal_scores(odds: np.ndarray) -> np.ndarray:
+    """Only the order of the odds, because a forest's votes have the noise built in."""
+    return ndtri((odds.argsort(axis=1).argsort(axis=1) + 0.5) / odds.shape[1])
+
+
+def _evidence(scores: np.ndarray, classes: np.ndarray) -> float:
+    """The log likelihood ratio for noise, given (classes, rows) scores."""
+    kinds = scores.astype(np.float32)[None]
+    with_noise, without = (Calibration.fit(kinds, classes, floor) for floor in (True, False))
     return with_noise.likelihood - without.likelihood
