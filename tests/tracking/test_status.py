@@ -12,7 +12,7 @@ from poisonguard.tracking.gate.decision import check_model
 from poisonguard.tracking.log.run_page import RED
 from poisonguard.tracking.review import status
 from poisonguard.tracking.review.queue import QUEUE_TAG
-from poisonguard.tracking.review.verdicts import verdict_log
+from poisonguard.tracking.review.verdicts import verdict_log, withdraw_verdict
 from poisonguard.tracking.store.client import Store
 from tests.tracking.cases import cards_of, cleaning, click, folder_of, holding, logged, run, table
 
@@ -82,6 +82,20 @@ def test_a_drop_blocks_the_page_of_a_run_that_had_passed():
     logged(cleaning())  # A fit collects the click too.
     assert headline(trusting).startswith("Blocked: 1 of 200 rows dropped")
     assert "can be registered" not in page_of(trusting).data.tags[NOTE]
+
+
+def test_a_withdrawn_verdict_opens_its_card_again():
+    guard = holding()
+    uri = logged(guard)
+    click(cards_of(guard)[0], keep=True)
+    run("review", uri, "--keep", "2-4")
+    assert headline(guard).startswith("Passed") and waiting(guard) == 0
+    withdraw_verdict(Store(), page_of(guard).info.experiment_id, 1, "ana", "A slip.")
+    assert headline(guard) == "Blocked: 1 of 200 rows held for review, 3 kept after review."
+    assert waiting(guard) == 1 and answers(guard)[0].startswith("**No answer** as of")
+    assert not cards_of(guard)[0].assessments
+    click(cards_of(guard)[0], keep=True)
+    assert check_model(uri).passed and waiting(guard) == 0
 
 
 def test_the_page_gives_the_gates_last_answer():

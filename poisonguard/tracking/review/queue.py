@@ -55,8 +55,7 @@ def enqueue(store: Store, run: Run, audit_id: str, cards: list[Card]) -> str | N
     now, traces = time.time_ns() // 10**6, []
     link = f"[Read every row, or answer only some]({report_link(run, audit_id)})"
     for place, card in enumerate(cards):
-        answer = f"**No answer** as of {minute()}." if card.blocks else "**No answer is needed.**"
-        texts = "\n\n".join([card.title, answer, card.reason, link]), card.sample
+        texts = "\n\n".join([card.title, _no_answer(card.blocks), card.reason, link]), card.sample
         tags = {
             CARD_TAG: f"{run_id}/{audit_id}/{card.outcome}/{card.first}-{card.last}",
             QUEUE_TAG: queue_id,
@@ -73,37 +72,41 @@ def enqueue(store: Store, run: Run, audit_id: str, cards: list[Card]) -> str | N
 
 
 def show_answers(audit: Audit, answered: pd.DataFrame, verdicts: "list[Entry]") -> None:
-    """Write the standing answer on each of the audit's cards, and close those that have one.
+    """Write the standing answer on each of the audit's cards, and open or close it to match.
 
     `answered` has the `row` and the `verdict`, as a position in `verdicts`, of each answered row.
     """
     rows = audit.findings.merge(answered, on="row", how="left")
-    if rows["verdict"].isna().all() or _queues() is None:
+    untouched = rows["verdict"].isna().all() and not any(entry.withdraws for entry in verdicts)
+    if untouched or _queues() is None:
         return
     statuses: dict[str, str] = {}
     for card, (outcome, first, last) in _cards(audit):
         own = rows[rows["finding"].between(int(first), int(last)) & (rows["outcome"] == outcome)]
         counts = own["verdict"].value_counts().sort_index()
-        if counts.empty:
+        was, blocks = _state(card), bool(own["in_model"].any())
+        if counts.empty and was == "No answer":
             continue
         given = [(verdicts[int(number)], count) for number, count in counts.items()]
-        line = _answer(given, len(own))
-        text = _with_answer(card.request_preview or "", line)
-        if text != card.request_preview:
+        line = _answer(given, len(own)) if given else _no_answer(blocks)
+        if (text := _with_answer(card.request_preview or "", line)) != card.request_preview:
             compat.rewrite_request(audit.store, card, text)
         _clear_overruled(audit.store, card, {entry.keep for entry, _ in given}, verdicts)
+        queue_id = card.tags.get(QUEUE_TAG) or _queue_of_format_1(audit)
         if counts.sum() == len(own):
-            queue_id = card.tags.get(QUEUE_TAG) or _queue_of_format_1(audit)
             statuses = statuses or _statuses(queue_id)
             if statuses.get(card.trace_id, "complete") != "complete":
                 _complete(queue_id, card.trace_id, given[-1][0].author)
+        elif blocks and was == "Answer":
+            _queues().set_review_queue_item_status(
+                queue_id, item_id=card.trace_id, status="pending"
+            )
 
 
 def is_answered(store: Store, trace_id: str) -> bool:
     """Whether the trace is a card on which every row has a verdict."""
     card = compat.tracing(store).get_trace_info(trace_id)
-    line = ANSWER.search(card.request_preview or "")
-    return CARD_TAG in card.tags and line is not None and line[1] == "Answer"
+    return CARD_TAG in card.tags and _state(card) == "Answer"
 
 
 def click_id(click: Any) -> str:
@@ -116,6 +119,15 @@ def _cards(audit: Audit) -> list[tuple[TraceInfo, tuple[str, ...]]]:
     traces = every(audit.store.client.search_traces, run_id=audit.run_id, **query)
     about = ((each.info, CARD.fullmatch(each.info.tags.get(CARD_TAG, ""))) for each in traces)
     return [(card, match.groups()[2:]) for card, match in about if match and match[2] == audit.id]
+
+
+def _state(card: TraceInfo) -> str:
+    line = ANSWER.search(card.request_preview or "")
+    return "No answer" if line is None else line[1]
+
+
+def _no_answer(blocks: bool) -> str:
+    return f"**No answer** as of {minute()}." if blocks else "**No answer is needed.**"
 
 
 def _answer(given: "list[tuple[Entry, int]]", size: int) -> str:

@@ -74,13 +74,14 @@ def _show_runs(
     done: Audit | None,
     runs: Iterable[Run],
 ) -> None:
-    """Update the audits that a verdict from number `since` on covers a row of."""
+    """Update the audits that a verdict from number `since` on covers a row of, or did."""
+    withdrawn = any(entry.withdraws for entry in log.verdicts[since:])
     for run in runs:
         ids = audit_ids(run) if queue.QUEUE_TAG in run.data.tags else audit_ids(run)[:1]
         for audit in (Audit(store, run, id) for id in ids):
             with _harmless():
                 is_done = done is not None and (done.run_id, done.id) == (audit.run_id, audit.id)
-                if not is_done and (log.on(audit)["verdict"] >= since).any():
+                if not is_done and (withdrawn or (log.on(audit)["verdict"] >= since).any()):
                     _show(audit, _newest(audit, log), policy)
 
 
