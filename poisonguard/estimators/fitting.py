@@ -13,7 +13,6 @@ from poisonguard.data.fit_params import bare
 from poisonguard.errors import RefitError
 from poisonguard.estimators import boosters
 from poisonguard.estimators.routing import keywords
-from poisonguard.estimators.routing import weight_parameter as weight_parameter
 from poisonguard.estimators.splits import follow_splits, listed_splits
 from poisonguard.estimators.structure import comes_from, final, library
 
