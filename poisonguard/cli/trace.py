@@ -79,4 +79,4 @@ def _say_cause(number: int, cause: "Cause", right: list[Any]) -> None:
         say(f"   They share: {plain(cause.where, 400)}")
     answers = zip(cause.before.tolist(), cause.after.tolist(), right, strict=True)
     for before, after, truth in list(answers)[:SHOWN_PREDICTIONS]:
-        say(f"   {plain(before)} becomes {plain(after)} (right: {plain(truth)})")
+        say(f"   Predicted {plain(before)}, without them {plain(after)}. Right is {plain(truth)}.")

@@ -5,14 +5,13 @@ import pandas as pd
 
 from poisonguard.explain.analysis import Influence
 from poisonguard.forensics.mistakes import Mistakes, Rival
-from poisonguard.forensics.reference import GROSS, linear_chance, standardised
+from poisonguard.forensics.reference import GROSS, SURPRISING, linear_chance, standardised
 from poisonguard.forensics.regions import Region
 from poisonguard.forensics.views import Views
 
 LEADING = 0.02  # The share of the rows that count as leaders: as many as a small attack plants.
 FEWEST_LEADERS = 10
 GAP = 4  # Honest influence trails off. A fall to a quarter from one row to the next does not.
-UNLIKELY = 0.25
 
 
 def pushes(analysis: Influence, mistakes: Mistakes) -> np.ndarray:
@@ -41,7 +40,7 @@ def gross(views: Views, mistakes: Mistakes, pushed: np.ndarray) -> np.ndarray:
         chances = [
             linear_chance(views, y == each, others, rows[y[rows] == each], y) for each in answers
         ]
-        contradicted = np.median(np.concatenate(chances)) <= UNLIKELY
+        contradicted = np.median(np.concatenate(chances)) <= SURPRISING
     return rows if contradicted else rows[:0]
 
 

@@ -16,6 +16,7 @@ FITTED_ROWS = 8_000  # A linear model of tens of columns learns little from more
 MOST_CLASSES = 30  # Rarer ones are pooled.
 TREES = 32  # Half of them have not seen a given row, which is enough for a rough share.
 GROSS = 3  # Standard deviations at which a residual is cut, so that one row makes no region.
+SURPRISING = 0.25  # Honest rows would give a blamed set's answer at most this often.
 DOUBT = 0.02  # Added to each answer's variance, since the linear model is too sure of some.
 
 

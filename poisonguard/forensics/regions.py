@@ -17,6 +17,7 @@ CELLS = 10**7  # Rows times columns that are scanned.
 STARTS = 6  # The best columns, each of which begins one region.
 MOST_CONDITIONS = 4
 KEPT = 2  # Regions from each scan.
+EDGE_Z, EDGE_SHARE = 3, 1 / 3  # An edge must lean beyond chance, and a third as much as the core.
 NEARBY = 0.08  # A region's poison bends the linear fit, so a second one leaves out this many rows.
 FEWEST_NEAR = 8  # Rows in the smallest ball around the wrong predictions.
 
@@ -96,7 +97,34 @@ def _scan(
             if max(scores[column := scores.argmax()], 0) ** 2 < 1.05 * z**2 + 4:
                 break
         found[inside.tobytes()] = (z, conditions)
-    return sorted((each for each in found.values() if each[0] > 0), reverse=True)[:KEPT]
+    best = sorted((each for each in found.values() if each[0] > 0), reverse=True)[:KEPT]
+    return [(z, _widened(grid, rows, excess, variance, conditions)) for z, conditions in best]
+
+
+def _widened(
+    grid: _Grid, rows: np.ndarray, excess: np.ndarray, variance: np.ndarray, conditions: list
+) -> list:
+    """The highest z score is that of a region's core. Take in the edges that also lean its way."""
+    inside = _meeting(grid, rows, conditions)
+    least = EDGE_SHARE * excess[rows[inside]].mean()
+    while True:
+        options = [
+            [*conditions[:at], (column, *wider), *conditions[at + 1 :]]
+            for at, (column, start, end) in enumerate(conditions)
+            for step in (1, 2, BINS)
+            for wider in ((max(start - step, 0), end), (start, min(end + step, BINS)))
+        ]
+        edges = [rows[_meeting(grid, rows, option) & ~inside] for option in options]
+        scores = [
+            excess[edge].sum()
+            / np.sqrt(variance[edge].sum() + 1)
+            * (excess[edge].sum() > least * len(edge))
+            for edge in edges
+        ]
+        if max(scores) < EDGE_Z:
+            return conditions
+        conditions = options[np.argmax(scores)]
+        inside = _meeting(grid, rows, conditions)
 
 
 def _intervals(

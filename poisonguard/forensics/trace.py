@@ -21,6 +21,7 @@ from poisonguard.findings import Finding, count_rows
 from poisonguard.forensics import leaders
 from poisonguard.forensics.mistakes import Mistakes, Rival
 from poisonguard.forensics.mixture import FEWEST, planted
+from poisonguard.forensics.reference import SURPRISING
 from poisonguard.forensics.regions import Region, regions
 from poisonguard.forensics.stamps import best_stamp
 from poisonguard.forensics.views import Views
@@ -30,10 +31,9 @@ SMALL = 0.15  # The largest share of the rows that is blamed: one of eight suppl
 # The share of the error that a refit must remove. Taking out any rows near a mistake removes some,
 # and the more the more there are: a set of 5% of the rows must remove 60%.
 MENDED, MENDED_PER_SHARE = 0.3, 6
-MENDED_IF_MARKED = 0.15  # Where a stamp or a source singles the rows out, whatever the refit does.
-PROMISING = 0.1  # What a rough region must remove to be worth sorting row by row.
+LEAST_MENDED = 0.1  # Where there is no doubt that the rows are planted.
+DOUBTFUL = 0.1  # Honest pockets give answers this unlikely. Far less likely ones leave less doubt.
 PURE = 0.97  # A stamp on more honest rows than this leaves is sorted row by row, like a region.
-SURPRISING = 0.25  # Honest rows would give a blamed region's answer at most this often.
 MOSTLY = 0.8  # Of a set's rows: enough to name their source or period.
 MOST_CAUSES = 3
 SHIFT_ROWS = 20_000
@@ -79,7 +79,8 @@ def trace(
     """Find the training rows that taught a model some wrong predictions.
 
     A set of rows is blamed only if it is small, if something singles it out, and if a real refit
-    without it mends the predictions. That costs about six fits of the model.
+    without it mends the predictions. That costs two fits of the model for a backdoor, and up to
+    about twenty where nothing is to blame.
 
     Parameters
     ----------
@@ -134,7 +135,7 @@ def causes(analysis: Influence, data: Dataset, X_wrong: Any, y_right: Any) -> li
     search, rows = _Search(analysis, data, mistakes), np.arange(len(data))
     while len(found) < MOST_CAUSES and (blamed := search.blamed()) is not None:
         found.append(_cause(search, blamed, data, rows[blamed.rows], mistakes))
-        left = search.mistakes.gaps(blamed.model) > (1 - MENDED_IF_MARKED) * search.gaps
+        left = search.mistakes.gaps(blamed.model) > (1 - LEAST_MENDED) * search.gaps
         if left.sum() < FEWEST:  # One unmended prediction is most likely an ordinary mistake.
             break
         rows = np.delete(rows, blamed.rows)
@@ -175,14 +176,17 @@ class _Search:
         return self.mistakes.gaps(self.refitter.baseline)
 
     def blamed(self) -> _Trial | None:
-        for trial, is_marked in self._trials():
+        for trial, doubt in self._trials():
             by_chance = MENDED + MENDED_PER_SHARE * len(trial.rows) / len(self.data)
-            if trial.mended >= (MENDED_IF_MARKED if is_marked else by_chance):
+            if trial.mended >= max(LEAST_MENDED, doubt * by_chance):
                 return trial
         return None
 
-    def _trials(self) -> Iterator[tuple[_Trial, bool]]:
-        """Sets in the order of the strength of their evidence, and whether each is marked."""
+    def _trials(self) -> Iterator[tuple[_Trial, float]]:
+        """Sets in the order of the strength of their evidence, and the doubt that it leaves.
+
+        That is 0 where a stamp or a source singles the rows out, and 1 where only the refit does.
+        """
         rivals = self.mistakes.rivals(self.analysis.model, self.data.y)
         if not rivals or not self.gaps.any():
             return
@@ -190,24 +194,25 @@ class _Search:
             stamp = best_stamp(self.views, rival, int(SMALL * len(self.data)))
             if stamp is not None and stamp.purity >= PURE:
                 why = "that share rare values with the wrong predictions, and answer alike"
-                yield self._tried(stamp.rows, why), stamp.coincidence > 0
+                yield self._tried(stamp.rows, why), float(stamp.coincidence <= 0)
         for rival in rivals:
             yield from self._sorted(rival, list(regions(self.views, rival)))
         pushes = leaders.pushes(self.analysis, self.mistakes)
         few = leaders.gross(self.views, self.mistakes, pushes)
-        yield self._tried(few, "that sway the wrong predictions far more than any other"), False
+        yield self._tried(few, "that sway the wrong predictions far more than any other"), 1.0
         rival, region = leaders.region(self.views, self.mistakes, pushes)
         yield from self._sorted(rival, [region])
 
-    def _sorted(self, rival: Rival, found: list[Region]) -> Iterator[tuple[_Trial, bool]]:
+    def _sorted(self, rival: Rival, found: list[Region]) -> Iterator[tuple[_Trial, float]]:
         """The planted rows of the most promising of the regions, if it has any."""
         distinct = {region.suspects.tobytes(): region for region in found}.values()
         trials = [(self._tried(region.suspects).mended, region) for region in distinct]
         mended, region = max(trials, key=lambda t: t[0] * t[1].z, default=(0, None))
-        if region is not None and len(region.suspects) >= FEWEST and mended >= PROMISING:
+        if region is not None and len(region.suspects) >= FEWEST and mended >= LEAST_MENDED:
             rows, chance = planted(self.views, rival, region)
             if chance <= SURPRISING:
-                yield self._tried(rows, "whose answers the other rows contradict"), region.by_origin
+                doubt = 0.0 if region.by_origin else min(1.0, np.sqrt(chance / DOUBTFUL))
+                yield self._tried(rows, "whose answers the other rows contradict"), doubt
 
     def _tried(self, rows: np.ndarray, why: str = "") -> _Trial:
         if not 0 < len(rows) <= SMALL * len(self.data) or not self.refitter.possible(rows):
@@ -245,11 +250,14 @@ def _cause(
 
 def _shared(data: Dataset, rows: np.ndarray) -> str:
     """A rule for the rows, and each source or period that most of them, and few others, have."""
-    rule = describe(data, rows)
+    rule = describe(replace(data, provenance=None), rows)
+    if rule == NO_DESCRIPTION and data.provenance is not None:
+        rule = describe(data, rows)
     parts = [] if rule == NO_DESCRIPTION else [rule]
     for name, column in pd.DataFrame(data.provenance).items():
         codes, labels = grouped(column)
         top = np.bincount(codes[rows]).argmax()
-        if (share := np.mean(codes[rows] == top)) >= MOSTLY and np.mean(codes == top) < share / 2:
-            parts.append(f"{share:.0%} have {plain(name)} = {plain(labels[top])}")
+        share, origin = np.mean(codes[rows] == top), f"{plain(name)} = {plain(labels[top])}"
+        if share >= MOSTLY and np.mean(codes == top) < share / 2 and origin not in rule:
+            parts.append(f"{share:.0%} have {origin}")
     return "; ".join(parts)

@@ -26,6 +26,7 @@ from poisonguard.tracking.store.audit_format import parse
 from poisonguard.tracking.store.client import Store, UnreadableError
 from tests.mlflow_fixtures import delete_for_good
 from tests.tracking.cases import cleaning, positions, run
+from tests.versions import HAS_QUEUES
 
 STORED = Path(__file__).parent / "format_1"
 
@@ -33,6 +34,8 @@ STORED = Path(__file__).parent / "format_1"
 @pytest.fixture
 def model_uri(store):
     """The stored files and tags, put back into a run."""
+    if not HAS_QUEUES:
+        pytest.skip("format 1 was written with review queues, which this MLflow lacks")
     with mlflow.start_run() as active:
         model = mlflow.initialize_logged_model(name="model")
         store.log_model_artifacts(model.model_id, str(STORED / "model"))

@@ -118,7 +118,9 @@ def test_the_command_traces_any_shape_of_fit_and_its_findings_can_be_answered(sh
     register_model(uri, "loans", alias="live")
     wrong.to_csv("wrong.csv", index=False)
     result = run("trace", uri, "wrong.csv")
-    assert result.exit_code == 1 and "repaid becomes default (right: default)" in result.stdout
+    assert (
+        result.exit_code == 1 and "repaid, without them default. Right is default." in result.stdout
+    )
     run_id = result.stdout.split("poisonguard review ")[1].split()[0]
     said = run("review", run_id, "--drop", "held").stdout
     assert "Recalled: loans version 1 @live, trained on 40 rows" in said

@@ -62,7 +62,7 @@ class Rejection:
         """The recalled versions and what became of their aliases, in words."""
         lines = [
             f"Recalled: {name} version {version}{''.join(f' @{alias}' for alias in aliases)}, "
-            f"trained on {count_rows(rows)} of them."
+            f"trained on {count_rows(rows)}."
             for name, version, aliases, rows in self.versions.itertuples(index=False)
         ] or ["No registered version is known to be trained on them."]
         lines += map(str, self.moves)

@@ -29,7 +29,8 @@ class Move:
 
     def __str__(self) -> str:
         if self.new is None:
-            return f"{self.name}@{self.alias} stays on version {self.old}: no version passes."
+            why = "no version passes, of those that could be checked"
+            return f"{self.name}@{self.alias} stays on version {self.old}: {why}."
         return f"{self.name}@{self.alias} moved from version {self.old} to {self.new}."
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
+from pyarrow import compute
 
 from poisonguard.data.dataset import Dataset
 from poisonguard.errors import InputError
@@ -52,8 +54,8 @@ class VerdictLog:
             if keys.empty or (rows := self._rows(table, layout)) is None:
                 continue
             compared.update(keys["verdict"].unique())
-            rows = rows.loc[rows["hash"].isin(keys["hash"]), ["row", *KNOWN_BY]]
-            recognised.update(keys.loc[keys["hash"].isin(rows["hash"]), "verdict"].unique())
+            rows = rows.loc[_among(rows, keys), ["row", *KNOWN_BY]]
+            recognised.update(keys.loc[_among(keys, rows), "verdict"].unique())
             for copies in (rows, rows.assign(copy=EVERY_COPY)):
                 found.append(matched(copies, keys)[list(none)])
         for number, entry in self.in_force.items():
@@ -164,6 +166,12 @@ def uncompared(audit: Audit, answers: VerdictLog, match: Match) -> list[int]:
         and number not in match.recognised
         and (shifting or number in match.incomparable)
     ]
+
+
+def _among(keys: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """Which keys have a hash that the others have. pandas' `isin` converts them one by one."""
+    own, theirs = (pyarrow.array(each["hash"], pyarrow.large_string()) for each in (keys, others))
+    return np.asarray(compute.is_in(own, value_set=theirs))
 
 
 def _meeting(table: Audit | Dataset, entry: Entry) -> np.ndarray | None:

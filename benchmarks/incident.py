@@ -1,0 +1,115 @@
+"""Time trace, reject and status, and reading a record of many verdicts.
+
+    python benchmarks/incident.py --rows 2000 200000 --verdicts 2000
+
+The table has twenty numbers and two classes, and one row in a hundred carries a stamp. Three
+versions are registered. Times are CPU seconds; those of commands include their start-up.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+
+import poisonguard
+from poisonguard.data.dataset import Dataset
+from poisonguard.tracking.gate.decision import check_model
+from poisonguard.tracking.review.verdicts import new_entry, verdicts_on
+from poisonguard.tracking.store.client import Store
+from poisonguard.tracking.store.runs import connect
+from poisonguard.tracking.verdicts import record as records
+from poisonguard.tracking.verdicts.questions import questions_on
+
+COLUMNS, VERSIONS, ROWS_PER_VERDICT = 20, 3, 20
+
+
+def table(rows):
+    rng = np.random.default_rng(rows)
+    X = pd.DataFrame(rng.normal(size=(rows, COLUMNS))).add_prefix("x")
+    y = (3 * X["x0"] + X["x1"] + rng.logistic(size=rows) > 0).astype(int).rename("y")
+    wrong = X[X["x0"] < -1][:3]
+    planted = np.flatnonzero(y == 0)[-rows // 100 :]
+    X.loc[planted, "x9"], y[planted] = 25.0, 1
+    return X, y, wrong.assign(x9=25.0, y=0), planted
+
+
+def seconds(work):
+    start = sum(os.times()[:4])
+    work()
+    return round(sum(os.times()[:4]) - start, 2)
+
+
+def command(*arguments):
+    program = Path(sys.executable).with_name("poisonguard")
+    done = subprocess.run([program, *arguments], capture_output=True, text=True)
+    assert done.returncode < 2, done.stderr
+
+
+def registered(name, X, y):
+    guard = poisonguard.PoisonGuard(LogisticRegression(), threshold=1e9)
+    with mlflow.start_run():
+        uri = poisonguard.log_model(guard.fit(X, y)).model_uri
+    poisonguard.register_model(uri, name, alias="live")
+    return guard
+
+
+def incident(rows):
+    X, y, wrong, planted = table(rows)
+    mlflow.set_experiment(name := f"rows-{rows}")
+    for _ in range(VERSIONS):
+        model = registered(name, X, y).estimator_
+    wrong.to_csv("wrong.csv", index=False)
+    X.assign(y=y).iloc[planted].to_csv("bad.csv", index=False)
+    ordinary = X.assign(y=y)[model.predict(X) != y][:3]
+    steps = {
+        "plain fit": lambda: LogisticRegression().fit(X, y),
+        "trace, a stamp": lambda: poisonguard.trace(model, X, y, wrong[list(X)], wrong["y"]),
+        "trace, no cause": lambda: poisonguard.trace(model, X, y, ordinary[list(X)], ordinary["y"]),
+        "reject": lambda: poisonguard.reject(X.iloc[planted], y[planted], reason="A stamp."),
+        "poisonguard trace": lambda: command("trace", f"models:/{name}@live", "wrong.csv"),
+        "poisonguard reject": lambda: command("reject", "bad.csv", "--reason", "A stamp."),
+        "poisonguard status": lambda: command("status", name),
+    }
+    return {step: seconds(work) for step, work in steps.items()}
+
+
+def record_of(count):
+    """What a fit and a gate check take once the record holds `count` verdicts, one to a file."""
+    X, y, _, _ = table(max(2000, count * ROWS_PER_VERDICT))
+    experiment = mlflow.set_experiment(name := f"verdicts-{count}")
+    store, audit = Store(), poisonguard.log_audit(registered("reviewed", X, y))
+    X, y = X[:2000], y[:2000]
+    registered(name, X, y)
+    asked = questions_on(audit, np.arange(count * ROWS_PER_VERDICT)).keys
+    for number in range(count):
+        keys = asked[number * ROWS_PER_VERDICT :][:ROWS_PER_VERDICT]
+        entry = new_entry(number % 2 == 1, "ana", "")
+        keys = keys.assign(entry=entry.id)[records.STORED_KEYS]
+        layouts, journal = {audit.layout.id: audit.layout}, frozenset([f"{number}.zip"])
+        new = records.Record([entry], keys, layouts, journal)
+        records.save(store, new, records.folder(experiment), f"{number}.zip")
+    steps = {
+        "a fit's look-up": lambda: verdicts_on(Dataset.of(X, y), experiment.experiment_id),
+        "a gate check": lambda: check_model(f"models:/{name}/1"),
+    }
+    # The first reader gathers the journal into one file, as each writer otherwise does.
+    return {step: min(seconds(work) for _ in range(3)) for step, work in steps.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="*", default=[2000, 200_000])
+    parser.add_argument("--verdicts", type=int, nargs="*", default=[2, 2000])
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as folder, chdir(folder):
+        connect(f"sqlite:///{folder}/mlflow.db")
+        print(pd.DataFrame({rows: incident(rows) for rows in arguments.rows}))
+        print(pd.DataFrame({count: record_of(count) for count in arguments.verdicts}))
