@@ -11,7 +11,7 @@ from poisonguard.errors import InputError, RefitError
 from poisonguard.estimators import boosters
 from poisonguard.estimators.fitting import refit, refittable
 from poisonguard.estimators.predictions import predictions
-from poisonguard.estimators.structure import final
+from poisonguard.estimators.structure import comes_from, final
 from poisonguard.influence.engine import Fit
 from poisonguard.influence.probing import sample
 
@@ -37,7 +37,8 @@ def as_fitted(model: Any, data: Dataset) -> Dataset:
 
 def check_reproducible(fit: Fit) -> None:
     """Raise unless a refit predicts as the model does, or as nearly as chance lets two refits."""
-    if not refittable(fit.model):
+    # A skorch network may hold a module, whose first weights training has overwritten.
+    if not refittable(fit.model) or comes_from(final(fit.model), ("skorch",)):
         return
     model = final(fit.model, ("search",))
     X = sample(fit.data.X, COMPARED_ROWS, fit.seed)
