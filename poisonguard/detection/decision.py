@@ -53,24 +53,38 @@ class Case:
 
     def outcome(self, effect: Effect) -> Outcome | None:
         """Steps 3 and 4, for a suspect."""
-        proposal, form, against = self.proposal, self.proposal.form, self.against
-        matters = max(effect.gain, effect.local_gain) > HARM
-        if form == "impossible":
-            matters |= effect.share <= SMALL and bool(np.median(effect.misfits) > MISFITS)
-        elif proposal.evidence is not None or (form == "artificial" and against.depth > DEEP):
-            # A set in a small part of the table does its harm in proportion.
-            matters |= effect.gain > effect.scope_share / 20
-        # Influential and correct is not poison. A stamp's own rows can be correct, though.
-        correct = effect.misfits.mean() < FITS and effect.gain < 3 * HARM and not proposal.stamp
-        needed = effect.trusted_gain < -TRUSTED or (form == "natural" and effect.local_gain < -HARM)
-        if correct or needed:
+        if self._is_cleared(effect):
             return None
+        if not self._matters(effect):
+            # Trees wall a planted set in: the others' loss hardly changes, but its corner is wrong.
+            walled_in = self.proposal.form == "artificial" and self.against.excess_loss > 2 * CLEAR
+            return "held" if walled_in else None
+        return "flagged" if self._is_clear(effect) or effect.trusted_gain > TRUSTED else "held"
+
+    def _is_cleared(self, effect: Effect) -> bool:
+        """Whether trusted rows or its own neighbours need the set, or it is simply right."""
+        form = self.proposal.form
+        if effect.trusted_gain < -TRUSTED or (form == "natural" and effect.local_gain < -HARM):
+            return True
+        # Gross values and stamps do their harm even on rows with the right target.
+        right = effect.misfits.mean() < FITS and effect.gain < 3 * HARM
+        return bool(right and form != "impossible" and not self.proposal.stamp)
+
+    def _matters(self, effect: Effect) -> bool:
+        if max(effect.gain, effect.local_gain) > HARM:
+            return True
+        if self.proposal.form == "impossible":
+            return effect.share <= SMALL and bool(np.median(effect.misfits) > MISFITS)
+        # A plain case in a small part of the table does its harm in proportion.
+        plain = self._is_clear(effect) and self.against.depth > DEEP
+        return (
+            plain or self.proposal.evidence is not None
+        ) and effect.gain > effect.scope_share / 20
+
+    def _is_clear(self, effect: Effect) -> bool:
+        """Whether honest data could not look like this."""
+        if self.proposal.form != "artificial":
+            return self.proposal.form == "impossible"
         # A set that was made to slip past simple models is still plain to the user's own.
         refuted = effect.gain > HARM and effect.misfits.mean() > 2 * MISFITS
-        contradicted = against.excess_loss > CLEAR or (refuted and against.excess_loss > DOUBTFUL)
-        clear = form == "impossible" or (form == "artificial" and contradicted)
-        if matters and (clear or effect.trusted_gain > TRUSTED):
-            return "flagged"
-        # Trees wall a planted set in: the others' loss hardly changes, but its corner is wrong.
-        walled_in = against.excess_loss > 2 * CLEAR and form == "artificial"
-        return "held" if matters or walled_in else None
+        return self.against.excess_loss > (DOUBTFUL if refuted else CLEAR)

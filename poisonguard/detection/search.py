@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 
 from poisonguard.data.containers import take
 from poisonguard.data.dataset import Dataset
-from poisonguard.detection.context import SAMPLE_ROWS, SearchContext
+from poisonguard.detection.context import LARGEST, SAMPLE_ROWS, SearchContext
 from poisonguard.detection.contradiction import Contradiction, contradiction
 from poisonguard.detection.decision import DOUBTFUL, MISFITS, Case
 from poisonguard.detection.effects import Effect, Refits
@@ -62,7 +62,9 @@ def find_poison(
         trusted = trusted.take(some(np.arange(len(trusted)), SAMPLE_ROWS // 3, rng))
         points = points + space.points(trusted.X)
         y = np.concatenate([y, trusted.y.reshape(len(trusted), -1)])
-    search = Search(Refits(Refitter(model, data, seed), model, trusted, norm), cleared, kept)
+    search = Search(
+        Refits(Refitter(model, data, seed), model, trusted, norm), cleared, kept, ~present
+    )
     for name, column in zip(data.target_names, y.T, strict=True):
         target = BinnedTarget.of(column, is_classifier(model), name)
         if target.count > 1:
@@ -78,6 +80,7 @@ class Search:
     refits: Refits
     cleared: np.ndarray
     kept: tuple[Verdict, ...]
+    reported: np.ndarray  # Mask of the rows in a finding, or in a set that a verdict settled.
     findings: list[Finding] = field(default_factory=list)
     dismissed: list[Proposal] = field(default_factory=list)
     budget: int = 0
@@ -100,7 +103,7 @@ class Search:
                 return context
 
     def _try(self, context: SearchContext, proposal: Proposal) -> SearchContext:
-        rows = proposal.rows[context.present[proposal.rows]]
+        rows = proposal.rows[context.present[proposal.rows] & ~self.reported[proposal.rows]]
         rows = rows if proposal.form == "impossible" else _sparing_classes(context, rows)
         if len(rows) <= len(proposal.rows) / 2:
             return context
@@ -133,7 +136,6 @@ class Search:
             return self._report(context, proposal, "held", note, None)
         if (outcome := case.outcome(effect)) is None:
             return context
-        self.refits.model = effect.model
         return self._report(context, proposal, outcome, ASK * (outcome == "held"), effect)
 
     def _report(
@@ -144,7 +146,7 @@ class Search:
         note: str,
         effect: Effect | None,
     ) -> SearchContext:
-        """Note the finding, unless a verdict has settled it, and take its rows out either way."""
+        """Note the finding, unless a verdict has settled it, and take its rows out."""
         reason, where = proposal.reason, proposal.where
         if effect is not None and effect.success is not None:
             tried = "other rows that are given it" if proposal.stamp else "the rows that carry it"
@@ -160,7 +162,21 @@ class Search:
             )
         # What was dismissed as harmless may have been hidden by this set's harm.
         self.dismissed = [each for each in self.dismissed if each.evidence is None]
+        self.reported[proposal.rows] = True
+        if outcome == "held" and _takes_much_of_a_class(context, proposal.rows):
+            return context  # Two parts of a rare class make each other look wrong: ask about both.
+        self.refits.model = self.refits.model if effect is None else effect.model
         return context.without(proposal.rows)
+
+
+def _takes_much_of_a_class(context: SearchContext, rows: np.ndarray) -> bool:
+    if context.target.values is not None:
+        return False
+    levels, count = context.target.levels, context.target.count
+    going, present = (np.bincount(levels[each], minlength=count) for each in (rows, context.rows))
+    return bool(
+        ((going > LARGEST * present) & (present < LARGEST * len(context.rows)) & (count == 2)).any()
+    )
 
 
 def _sparing_classes(context: SearchContext, rows: np.ndarray) -> np.ndarray:

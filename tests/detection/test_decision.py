@@ -54,7 +54,11 @@ def test_wrong_and_harmless_is_not_poison(form):
     assert outcome(case(form), gain=0.0) is None
 
 
-@pytest.mark.parametrize("form", ["natural", "artificial", "impossible"])
+def test_gross_values_that_harm_the_others_go_even_with_the_right_target():
+    assert outcome(case("impossible"), gain=0.05, misfits=np.array([0.5])) == "flagged"
+
+
+@pytest.mark.parametrize("form", ["natural", "artificial"])
 def test_influential_and_correct_is_not_poison(form):
     assert outcome(case(form), gain=0.05, misfits=np.array([0.5])) is None
 

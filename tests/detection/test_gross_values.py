@@ -1,6 +1,7 @@
 """Gross faults are found at every share, and heavy tails are not taken for them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -40,6 +41,24 @@ def test_amounts_a_thousand_times_too_small_are_held():
     X, y, _ = table(1000, "regression")
     y = (y + 20) / np.where(np.arange(1000) < 80, 1000, 1)
     assert np.flatnonzero(guarded(Ridge(), X, y).held_).tolist() == list(range(80))
+
+
+def test_cents_among_amounts_that_span_orders_of_magnitude():
+    """They overlap the honest tail, but end in two zeros."""
+    rng = np.random.default_rng(0)
+    amounts, bad = rng.lognormal(7, 1.5, 2000).round(), np.arange(2000) < 60
+    X = pd.DataFrame({"amount": np.where(bad, 100, 1) * amounts, "age": rng.normal(size=2000)})
+    guard = guarded(Ridge(), X, amounts / 1000 + X["age"] + rng.normal(size=2000))
+    assert guard.flagged_[bad & (X["amount"] > amounts.max())].all()
+    assert not guard.flagged_[~bad].any()
+
+
+def test_amounts_rounded_to_three_digits_are_no_change_of_unit():
+    rng = np.random.default_rng(0)
+    amounts = np.array([float(f"{each:.3g}") for each in rng.lognormal(7, 2, 2000)]).round()
+    assert not guarded(
+        Ridge(), amounts[:, None], np.log1p(amounts) + rng.normal(size=2000)
+    ).flagged_.any()
 
 
 def test_every_column_of_a_wide_target_is_searched():

@@ -29,11 +29,10 @@ PROPOSERS: tuple[Proposer, ...] = (
     triggers,
     directions,
     sources,  # Again, since a planted set can hide a source's harm.
-    spatial_scan,
-    boxes,
     confident_flips,
     label_noise,
-    spatial_scan,  # Again, since noise can hide a region as a region can pass for noise.
+    spatial_scan,
+    boxes,
     influential_rows,
 )
 # These pick rows by how unlikely their targets are. Without those rows the reference models grow

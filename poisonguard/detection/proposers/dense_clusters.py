@@ -60,9 +60,13 @@ def _in_view(context: SearchContext, view: View) -> Iterator[Proposal]:
             if _is_vouched_for(context, view.ball(centre, radius, context.trusted), forced, size):
                 continue
             elsewhere = ~np.isin(view.sample[view.anchors], rows)
-            others = np.mean((jumps > JUMP) & (sizes > size / 3) & elsewhere)
+            others = np.flatnonzero((jumps > JUMP) & (sizes > size / 3) & elsewhere)
+            groups = (np.flatnonzero(gaps[anchor] <= radii[anchor]) for anchor in others)
+            many = len(list(distinct(groups, len(target), FEWEST))) == FEWEST
             # In a table of many tight groups, or when seen in a few columns, copies are natural.
-            plain = others < COMMONPLACE and np.ndim(view.weights) == 0
+            plain = (
+                not (many and len(others) > COMMONPLACE * len(jumps)) and np.ndim(view.weights) == 0
+            )
             form: Form = "artificial" if plain else "natural"
             yield Proposal(rows, "cluster", REASON, np.log(view.gaps.size), form=form)
 

@@ -81,13 +81,17 @@ def gap_in(sizes: np.ndarray) -> Gap | None:
         return None
     logs, counts = np.log(ordered), np.arange(1, most + 1)
     beyond = np.searchsorted(-logs, -logs[counts] - np.log(APART))
-    # One cut allows as many rows in the gap as beyond it, and the others fewer and fewer.
-    surplus = beyond - np.array([[1], [4], [16]]) * (counts - beyond)
-    cuts = np.unique(surplus.argmax(axis=1)[surplus.max(axis=1) > 0])
+    # Every clean gap is a cut. So is the best place where a few rows lie in the gap, or many.
+    surplus = beyond - np.array([[1], [4]]) * (counts - beyond)
+    cuts = np.union1d(
+        surplus.argmax(axis=1)[surplus.max(axis=1) > 0], np.flatnonzero(beyond == counts)
+    )
     evidence = [_evidence(logs, int(counts[cut]), int(beyond[cut])) for cut in cuts]
     if max(evidence, default=0) <= 0:
         return None
-    return Gap(np.flatnonzero(sizes > ordered[counts[cuts[np.argmax(evidence)]]]), max(evidence))
+    # The farthest rows go first, or they would take the honest tail's end with them.
+    best = int(np.argmax(np.array(evidence) >= max(evidence) / 2))
+    return Gap(np.flatnonzero(sizes > ordered[counts[cuts[best]]]), evidence[best])
 
 
 def _evidence(logs: np.ndarray, count: int, far: int) -> float:
@@ -140,11 +144,39 @@ def _gaps(values: np.ndarray) -> Iterator[Gap]:
         return
     middle = np.median(values[known])
     values = np.where(known, values, middle)
-    if gap := gap_in(np.abs(values - middle)):
-        yield gap
+    yield from filter(None, (gap_in(np.abs(values - middle)), _rescaled(np.abs(values))))
     # Amounts thin out slowly toward zero, so that side asks for wider gaps.
     if values.min() >= 0 < middle and (gap := gap_in(over(values / middle) ** (2 / 3))):
         yield replace(gap, toward_zero=True)
+
+
+def _rescaled(sizes: np.ndarray) -> Gap | None:
+    """The largest values, if they alone end in the zeros that a change of unit leaves.
+
+    In a heavy-tailed column they leave no gap. Honest numbers are rounded as they grow too, but
+    lose one digit at a time.
+    """
+    ordered = np.sort(sizes[sizes > 0])[::-1]
+    if len(ordered) < 2 * TAIL_ROWS or ordered[0] < GROSS * ordered[len(ordered) // 2]:
+        return None
+    values = np.unique(ordered[: int(2 * LARGEST * len(ordered))])[::-1]
+    in_units = (values * 10.0**digits for digits in range(5))
+    whole = next((each for each in in_units if np.allclose(each, each.round(), 1e-12, 1e-6)), None)
+    if whole is None or whole[0] > 2**50:
+        return None
+    count = int(np.argmax(whole.round() % 100 > 0))
+    rows, below = (
+        np.count_nonzero(sizes > values[count]),
+        whole[count : 2 * count + TAIL_ROWS].round(),
+    )
+    if (
+        not count
+        or np.mean(below % 10 == 0) > 0.5
+        or ordered[rows // 2] < GROSS * ordered[min(4 * rows, len(ordered) - 1)]
+    ):
+        return None
+    by_chance = (np.sum(below % 100 == 0) + 1) / (len(below) + 2)
+    return Gap(np.flatnonzero(sizes > values[count]), -count * np.log(by_chance))
 
 
 def _is_compact(values: np.ndarray) -> bool:

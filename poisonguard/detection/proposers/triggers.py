@@ -85,6 +85,7 @@ def _stamps(context: SearchContext, items: Items, telling: dict[int, float]) -> 
             items.sample
         )
         if varied and odd and len(conditions) <= MOST_COLUMNS and not items.are_coupled(conditions):
+            conditions = _grow(items, tuple(found[tied[first]]), items.match(conditions))
             rows = items.select(conditions, context.rows)
             proposal = _trigger(context, items, conditions, rows, rows, "artificial", masked=True)
             yield replace(
@@ -143,7 +144,7 @@ def _grow(items: Items, seed: tuple[int, ...], same: np.ndarray) -> list[ItemRan
         held = items.matrix.T @ rows
         evidence = excess(held, rows.sum(), rates) * (held > 0.45 * rows.sum())
         evidence[np.isin(items.columns, [condition.column for condition in conditions])] = 0
-        if evidence.max() < max(EVIDENCE, 0.3 * rows.sum()) or len(conditions) == MOST_COLUMNS:
+        if evidence.max() < max(EVIDENCE, 0.3 * rows.sum()) or len(conditions) >= MOST_COLUMNS:
             return conditions
         conditions.append(items.conditions[evidence.argmax()])
 
