@@ -30,9 +30,9 @@ PROPOSERS: tuple[Proposer, ...] = (
     directions,
     sources,  # Again, since a planted set can hide a source's harm.
     confident_flips,
+    boxes,
     label_noise,
     spatial_scan,
-    boxes,
     influential_rows,
 )
 # These pick rows by how unlikely their targets are. Without those rows the reference models grow

@@ -60,7 +60,9 @@ class Whitened:
 
 def directions(context: SearchContext) -> Iterator[Proposal]:
     points, sample = context.points, context.suspects
-    if points.is_sparse or min(points.scaled.shape[1], len(sample) // 4) < WIDE:
+    # One-hot columns do not count: each category is a direction of its own.
+    ladders = [] if context.space.scale is None else context.space.scale.ladders
+    if min(sum(len(values) > 2 for values, _ in ladders), len(sample) // 4) < WIDE:
         return
     predicted = context.linear.on(sample)
     target = predicted.target

@@ -76,7 +76,8 @@ def gap_in(sizes: np.ndarray) -> Gap | None:
     array([90, 91, 92, 93, 94, 95, 96, 97, 98, 99])
     """
     ordered = np.sort(sizes[sizes > 0])[::-1]
-    most = min(int(LARGEST * len(sizes)), len(ordered) - TAIL_ROWS // 4)
+    # In a column of mostly zeros, enough other values must be left to say what is usual.
+    most = min(int(LARGEST * len(sizes)), len(ordered) - max(TAIL_ROWS // 4, len(ordered) // 5))
     if most < 1 or ordered[0] < GROSS * ordered[min(2 * most, len(ordered) - 1)]:
         return None
     logs, counts = np.log(ordered), np.arange(1, most + 1)
@@ -166,7 +167,7 @@ def _rescaled(sizes: np.ndarray) -> Gap | None:
         return None
     count = int(np.argmax(whole.round() % 100 > 0))
     rows, below = (
-        np.count_nonzero(sizes > values[count]),
+        int(np.sum(sizes > values[count])),
         whole[count : 2 * count + TAIL_ROWS].round(),
     )
     if (
