@@ -39,6 +39,16 @@ def test_a_source_that_is_a_feature_is_not_contradicted_for_being_different():
     assert not guarded(Ridge(), X, y + 6 * (source == 3), provenance=source).report_.findings
 
 
+def test_a_recipe_among_other_recipes_is_not_removed():
+    """In a designed experiment many rows share exact values, and one recipe can be special."""
+    X, y, _ = table(1200, "regression")
+    rng = np.random.default_rng(1)
+    recipes, recipe = rng.normal(size=(12, 3)).round(2), np.arange(360) // 30
+    X.loc[:359, ["f", "g", "h"]] = recipes[recipe]
+    y[:30] = rng.normal(6, 0.2, 30)
+    assert not guarded(Ridge(), X, y).flagged_.any()
+
+
 def test_one_suppliers_bad_month_is_named_as_that():
     X, y, _ = table(3000, "regression")
     rng = np.random.default_rng(1)

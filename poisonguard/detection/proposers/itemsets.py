@@ -187,8 +187,8 @@ class Items:
             condition.high == column.max() or condition.low == column[column > -np.inf].min()
         )
 
-    def are_coupled(self, conditions: list[ItemRange]) -> bool:
-        """Whether these columns fix each other in other rows too, as a shop and its address do."""
+    def coupling(self, conditions: list[ItemRange]) -> float:
+        """The share of other rows in which these columns fix each other, as shops do addresses."""
         cells = self.values[~self.match(conditions)][:, [each.column for each in conditions]]
         codes = [np.unique_inverse(column)[1] for column in cells.T]
         shares, loose = [], sum(map(self.is_spike, conditions)) < 2
@@ -203,7 +203,7 @@ class Items:
             telling = (sizes[0] < sizes[0].max()) | (sizes[1] < sizes[1].max())
             fixed = (sizes[2] > 1) & (2 * sizes[2] > np.maximum(sizes[0], sizes[1]))
             shares.append(fixed[telling].mean() if telling.any() else fixed.mean())
-        return bool(np.median(shares) >= 0.5)
+        return float(np.median(shares))
 
     def name(self, condition: ItemRange) -> str:
         if self.is_sparse:

@@ -23,6 +23,9 @@ from poisonguard.detection.reference.targets import BinnedTarget
 from poisonguard.utils.statistics import distinct
 
 RARE = 0.05  # Honest codes and rules of one column mostly cover a larger share of the rows.
+# Shares of the other rows in which the columns fix each other. Past the first, as in a designed
+# experiment, one more such pattern may be honest. Past the second it is how the columns work.
+LOOSE, TIED = 0.1, 0.5
 LIFT = 2.0  # Given the others, each value of a trigger is this many times as common.
 # A trigger is stamped on ordinary rows, so their other features vary as everyone's do. In tuning,
 # honest patterns that models contradict came to at most 0.82 of that. Rows taken from one class
@@ -72,10 +75,13 @@ def _stamps(context: SearchContext, items: Items, telling: dict[int, float]) -> 
         # Honest rows share codes too, such as "unknown" in several columns, but those are common.
         is_rare = together[first, first] < RARE * len(items.sample)
         odd = is_rare or any(map(items.is_spike, conditions))
-        if varied and odd and len(conditions) <= MOST_COLUMNS and not items.are_coupled(conditions):
+        if not (varied and odd and len(conditions) <= MOST_COLUMNS):
+            continue
+        if (coupling := items.coupling(conditions)) < TIED:
+            form: Form = "artificial" if coupling < LOOSE else "natural"
             conditions = grown(items, tuple(found[tied[first]]), items.match(conditions))
             rows = items.select(conditions, context.rows)
-            proposal = _trigger(context, items, conditions, rows, rows, "artificial", masked=True)
+            proposal = _trigger(context, items, conditions, rows, rows, form, masked=True)
             yield replace(
                 proposal, choices=np.log(len(items.conditions)), evidence=telling[found[first]]
             )
@@ -109,7 +115,9 @@ def _propose(
             return
     # An honest rule marks rows whose values meet no more often than chance.
     stamped = (
-        lift >= LIFT and varied >= VARIED and (items.is_sparse or not items.are_coupled(conditions))
+        lift >= LIFT
+        and varied >= VARIED
+        and (items.is_sparse or items.coupling(conditions) < LOOSE)
     )
     stamped |= items.is_sparse and len(conditions) == 1
     near = items.select(conditions, context.rows)
