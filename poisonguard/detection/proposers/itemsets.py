@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 
 from poisonguard.data.columns import column_kind
 from poisonguard.data.containers import as_text
-from poisonguard.detection.context import SearchContext
+from poisonguard.detection.context import LARGEST, SearchContext
 from poisonguard.detection.proposers.spikes import are_spikes
 from poisonguard.utils.statistics import excess
 
@@ -199,8 +199,8 @@ class Items:
                 continue
             both = np.unique_inverse(one * (other.max() + 1) + other)[1]
             sizes = [np.bincount(each)[each] for each in (one, other, both)]
-            # Rows with the commonest value of both, such as two zeros, show nothing.
-            telling = (sizes[0] < sizes[0].max()) | (sizes[1] < sizes[1].max())
+            # Rows with a very common value in both, such as two zeros, show nothing.
+            telling = np.minimum(sizes[0], sizes[1]) < LARGEST * len(cells)
             fixed = (sizes[2] > 1) & (2 * sizes[2] > np.maximum(sizes[0], sizes[1]))
             shares.append(fixed[telling].mean() if telling.any() else fixed.mean())
         return float(np.median(shares))
