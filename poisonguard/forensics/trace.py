@@ -33,6 +33,8 @@ SMALL = 0.15  # The largest share of the rows that is blamed: one of eight suppl
 MENDED, MENDED_PER_SHARE = 0.3, 6
 LEAST_MENDED = 0.1  # Where there is no doubt that the rows are planted.
 DOUBTFUL = 0.1  # Honest pockets give answers this unlikely. Far less likely ones leave less doubt.
+# Planted rows lie among honest ones. A set that fills its region looks like an honest pocket.
+MIXED, POCKET_DOUBT = 0.9, 1.5
 PURE = 0.97  # A stamp on more honest rows than this leaves is sorted row by row, like a region.
 MOSTLY = 0.8  # Of a set's rows: enough to name their source or period.
 MOST_CAUSES = 3
@@ -211,7 +213,9 @@ class _Search:
         if region is not None and len(region.suspects) >= FEWEST and mended >= LEAST_MENDED:
             rows, chance = planted(self.views, rival, region)
             if chance <= SURPRISING:
-                doubt = 0.0 if region.by_origin else min(1.0, np.sqrt(chance / DOUBTFUL))
+                is_mixed = len(rows) < MIXED * len(region.rows)
+                doubt = min(1.0, np.sqrt(chance / DOUBTFUL)) if is_mixed else POCKET_DOUBT
+                doubt = 0.0 if region.by_origin else doubt
                 yield self._tried(rows, "whose answers the other rows contradict"), doubt
 
     def _tried(self, rows: np.ndarray, why: str = "") -> _Trial:
