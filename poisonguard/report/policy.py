@@ -68,21 +68,30 @@ class Policy:
 
     Parameters
     ----------
-    max_removed : float, optional
+    max_removed : float, default=None
         The share of rows that may go. By default the guard's own setting, which does not count
         the rows that a person dropped.
-    max_shift : float, optional
+    max_shift : float, default=None
         How far cleaning may move the predictions on average, in their own units.
-    require_auto : bool
+    require_auto : bool, default=False
         Refuse audits with a numeric threshold, which can be set so high that it flags nothing.
-    require_schema, require_trusted : bool
+    require_schema, require_trusted : bool, default=False
         Refuse audits made without a schema, or without trusted rows.
-    allow_override : bool
+    allow_override : bool, default=True
         Whether a blocked model may be registered all the same, with a stated reason.
     allow_declared : bool, default=True
         Whether a model may pass that only `attest` ties to its audit.
     allow_holdout : bool, default=True
         Whether a calibrator or threshold may pass that was fitted, after the audit, on other rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from poisonguard import PoisonGuard
+    >>> guard = PoisonGuard(Ridge(), threshold=100).fit(*load_diabetes(return_X_y=True))
+    >>> Policy(require_schema=True).objections(guard.report_)
+    ['The policy requires a schema. Fit again with schema=.']
     """
 
     max_removed: float | None = None

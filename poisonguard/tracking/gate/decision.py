@@ -87,8 +87,36 @@ def register_model(
 ) -> ModelVersion:
     """Register the model as a new version of `name`. Raises GateError unless its audit passes.
 
-    `override` is the reason for registering a blocked model all the same. It is recorded on the
-    version, with who gave it, when, and what the gate objected to.
+    Parameters
+    ----------
+    model_uri : str
+        A logged model or a registered version.
+    name : str
+        The registered model, which is created if need be.
+    alias : str, default=None
+        An alias to point at the new version.
+    policy : Policy, str or Path, default=None
+        What the audit must show, or a file that says so.
+    override : str, default=None
+        The reason for registering a blocked model all the same. It is recorded on the version,
+        with who gave it, when, and what the gate objected to.
+    tags : dict, default=None
+        Further tags for the version.
+
+    Returns
+    -------
+    ModelVersion
+        The new version.
+
+    Examples
+    --------
+    >>> import mlflow, poisonguard
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> _ = getfixture("store")  # An empty MLflow store.
+    >>> guard = poisonguard.PoisonGuard(Ridge(), threshold=100).fit(*load_diabetes(return_X_y=True))
+    >>> register_model(poisonguard.log_model(guard).model_uri, "diabetes").name
+    'diabetes'
     """
     rules = as_policy(policy)
     return promote(check_model(model_uri, rules), rules, name, alias, override, tags)

@@ -51,8 +51,29 @@ def log_audit(model: Any, X: Any = None, y: Any = None, **fit_params: Any) -> Au
     server was down. The audit goes to the active run, or else to the run that was active at the
     fit, or else to a new run. It is logged only once: a second call returns the first.
 
-    A guard that was pickled holds no rows. Pass them again, with the fit's `sample_weight`,
-    `provenance` and `row_ids`. Rows that changed since the fit are refused.
+    Parameters
+    ----------
+    model : fitted PoisonGuard, or a Pipeline or search that ends in one
+    X, y : array-like, default=None
+        The rows again, for a guard that was pickled and so holds none. Rows that changed since
+        the fit are refused.
+    **fit_params
+        With X and y, the fit's `sample_weight`, `provenance` and `row_ids`.
+
+    Returns
+    -------
+    Audit
+        The logged audit, with its `run_id`, `id` and `summary`.
+
+    Examples
+    --------
+    >>> import mlflow, poisonguard
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> _ = getfixture("store")  # An empty MLflow store.
+    >>> guard = poisonguard.PoisonGuard(Ridge(), threshold=100).fit(*load_diabetes(return_X_y=True))
+    >>> log_audit(guard).summary["rows"]
+    442
     """
     guard = fitted_guard_in(model)
     if (audit := _logged(guard)) is not None:
