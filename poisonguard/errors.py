@@ -13,7 +13,16 @@ class RefitError(RuntimeError):
 
 
 class GateError(Exception):
-    """No passing audit covers the model."""
+    """No passing audit covers the model. The message gives each reason, with its next step.
+
+    Examples
+    --------
+    >>> try:
+    ...     raise GateError("Blocked: review the 12 rows held.")
+    ... except GateError as refusal:
+    ...     print(refusal)
+    Blocked: review the 12 rows held.
+    """
 
 
 def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
