@@ -216,21 +216,26 @@ class PoisonGuard(Guard, MetaEstimatorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any, **params: Any) -> Any:
+        """The cleaned model's predictions for every row of X."""
         return self._model.predict(X, **params)
 
     @available_if(_inner_has("predict_proba"))
     def predict_proba(self, X: Any, **params: Any) -> Any:
+        """The cleaned model's probabilities for every row of X."""
         return self._model.predict_proba(X, **params)
 
     @available_if(_inner_has("predict_log_proba"))
     def predict_log_proba(self, X: Any, **params: Any) -> Any:
+        """The cleaned model's log probabilities for every row of X."""
         return self._model.predict_log_proba(X, **params)
 
     @available_if(_inner_has("decision_function"))
     def decision_function(self, X: Any, **params: Any) -> Any:
+        """The cleaned model's decision values for every row of X."""
         return self._model.decision_function(X, **params)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The cleaned model's own score on every row of X."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return self._model.score(X, y, **weights)
 

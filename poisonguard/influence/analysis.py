@@ -115,22 +115,80 @@ class RowInfluence:
         return self._engine.method
 
     def scores(self, on: Any = None) -> np.ndarray:
-        """(n,) each row's mean shift of the predictions on `on`, by default the training rows."""
+        """Each training row's mean shift of the predictions when it is removed.
+
+        Parameters
+        ----------
+        on : array-like, default=None
+            The rows whose predictions count. By default, the training rows.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            In the predictions' own units.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LinearRegression
+        >>> from poisonguard import Influence
+        >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 9]
+        >>> influence = Influence(LinearRegression().fit(X, y), X, y)
+        >>> influence.scores(on=[[4]]).round(2).tolist()[-1]
+        3.0
+        """
         if on is None or on is self.data.X:
             return self._training_scores.copy()
         return self._engine.scores(self._sample(on))
 
     def errors(self, on: Any = None) -> np.ndarray | None:
-        """(n,) each score's error bar where refits are sampled, and otherwise None."""
+        """Each score's error bar, where the scores come from sampled refits.
+
+        Parameters
+        ----------
+        on : array-like, default=None
+            The rows whose predictions count. By default, the training rows.
+
+        Returns
+        -------
+        ndarray of shape (n,) or None
+            None if nothing was sampled in that way.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LinearRegression
+        >>> from poisonguard import Influence
+        >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 9]
+        >>> influence = Influence(LinearRegression().fit(X, y), X, y)
+        >>> influence.errors() is None
+        True
+        """
         if isinstance(self._engine, Refits) and self._engine.sampled:
             return self.scores(on) * self._engine.plan.error
         return None
 
     def local(self, X_new: Any) -> np.ndarray:
-        """(m, n) signed f(x) − f₋ᵢ(x): positive where row i pushes the prediction for x up.
+        """Signed f(x) − f₋ᵢ(x): positive where row i pushes the prediction for x up.
 
         For two classes this is the positive class's value, and for more the predicted class's.
-        With several targets the shape is (m, n, outputs).
+
+        Parameters
+        ----------
+        X_new : array-like
+            The m rows to predict for.
+
+        Returns
+        -------
+        ndarray of shape (m, n)
+            With several targets the shape is (m, n, outputs).
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LinearRegression
+        >>> from poisonguard import Influence
+        >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 9]
+        >>> influence = Influence(LinearRegression().fit(X, y), X, y)
+        >>> influence.local([[0], [4]])[:, 4].round(2).tolist()
+        [-1.0, 3.0]
         """
         X_new = self._sample(X_new)
         base, changes = predictions(self.model, X_new), self._engine.changes(X_new)
