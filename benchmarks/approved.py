@@ -22,8 +22,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from poisonguard.check import check_batch
-from poisonguard.cli.pipelines import build_model
-from poisonguard.cli.task import Task
+from poisonguard.cli.inputs.pipelines import build_model
+from poisonguard.cli.inputs.task import Task
 from poisonguard.tables import Spelling, read_table
 
 SIZES = [(100, 20), (500, 500), (600, 30), (2000, 100), (3000, 1000), (400, 2000)]  # Approved, new.

@@ -13,8 +13,8 @@ from pathlib import Path
 import pandas as pd
 
 from poisonguard import PoisonGuard, run_drill
-from poisonguard.cli.pipelines import build_model
-from poisonguard.cli.task import Task
+from poisonguard.cli.inputs.pipelines import build_model
+from poisonguard.cli.inputs.task import Task
 from poisonguard.tables import Spelling, read_table
 
 OUTCOMES = ["harmless", "caught", "blocked", "slipped"]

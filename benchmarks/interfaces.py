@@ -23,8 +23,8 @@ from pyarrow import csv
 from sklearn.base import clone
 
 import poisonguard
-from poisonguard.cli.pipelines import build_model
-from poisonguard.cli.task import Task
+from poisonguard.cli.inputs.pipelines import build_model
+from poisonguard.cli.inputs.task import Task
 from poisonguard.tables import read_table
 from poisonguard.tables.writing import write_table
 from poisonguard.tracking.store.runs import start_run

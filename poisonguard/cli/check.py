@@ -14,7 +14,7 @@ from poisonguard.cli.terminal import BLOCKED, say
 from poisonguard.errors import InputError
 
 if TYPE_CHECKING:
-    from poisonguard.cli.task import Task
+    from poisonguard.cli.inputs.task import Task
 
 
 def check(
@@ -64,9 +64,9 @@ def check(
     import pandas as pd
 
     from poisonguard.check import check_batch
-    from poisonguard.cli.pipelines import build_model
+    from poisonguard.cli.inputs.pipelines import build_model
+    from poisonguard.cli.inputs.task import Task, _find_all
     from poisonguard.cli.scan import result
-    from poisonguard.cli.task import Task, _find_all
     from poisonguard.tables import Spelling, read_column, read_table
     from poisonguard.tables.saving import check_outputs, replacing
     from poisonguard.tables.writing import check_format, write_table
@@ -130,7 +130,7 @@ def check(
 
 def _stored_task(model_uri: str, target: str | None) -> "Task":
     """The approved model's rows as a task, with no need to load the model."""
-    from poisonguard.cli.task import Task
+    from poisonguard.cli.inputs.task import Task
     from poisonguard.data.columns import column_kind
     from poisonguard.tracking.review.approved import approved_audit
     from poisonguard.tracking.store.runs import connect

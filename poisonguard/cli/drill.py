@@ -43,8 +43,8 @@ def drill(
     as_json: options.Json = False,
 ) -> None:
     """Plant each kind of attack in a copy of a table, and report what the guard does about it."""
-    from poisonguard.cli.pipelines import build_model
-    from poisonguard.cli.task import Task
+    from poisonguard.cli.inputs.pipelines import build_model
+    from poisonguard.cli.inputs.task import Task
     from poisonguard.drill import run_drill
     from poisonguard.tables import Spelling, read_table
 

@@ -49,7 +49,7 @@ def reject(
     connect()
     X = y = None
     if file is not None:
-        from poisonguard.cli.rows import read_rows
+        from poisonguard.cli.inputs.rows import read_rows
         from poisonguard.tables import Spelling, read_table
 
         table = read_table(file, Spelling(sheet, encoding, decimal, dates, delimiter, header))

@@ -13,7 +13,7 @@ from poisonguard.cli.terminal import BLOCKED, say
 from poisonguard.errors import InputError
 
 if TYPE_CHECKING:
-    from poisonguard.cli.task import Task
+    from poisonguard.cli.inputs.task import Task
     from poisonguard.report import Report
     from poisonguard.tables import Spelling
 
@@ -67,7 +67,7 @@ def scan(
 
     Exits with 0 if the audit passes, 1 if it is blocked, and 2 for an error.
     """
-    from poisonguard.cli.task import Task
+    from poisonguard.cli.inputs.task import Task
     from poisonguard.tables import Spelling, read_table
     from poisonguard.tables.saving import check_outputs, replacing
     from poisonguard.tables.writing import check_format, write_table
@@ -81,14 +81,14 @@ def scan(
         check_format(table, cleaned)
     problem, checks = Task.of(table, target, task, provenance, ignore, types), None
     if schema:
-        from poisonguard.cli.schemas import read_schema, under_schema
+        from poisonguard.cli.inputs.schemas import read_schema, under_schema
 
         problem, checks = under_schema(problem, table, read_schema(schema))
     samples = _samples(problem, table.spelling, trusted, deploy)
     if not as_json:
         say(f"{problem}\n")
 
-    from poisonguard.cli.pipelines import build_model
+    from poisonguard.cli.inputs.pipelines import build_model
     from poisonguard.guard import PoisonGuard
 
     with redirect_stdout(sys.stderr):  # What a user's model prints is no part of the result.

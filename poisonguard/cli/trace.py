@@ -38,7 +38,7 @@ def trace(
     FILE has the rows that the model got wrong, with their right answers. Exits with 0 if no small
     set is to blame, 1 if one is, and 2 for an error.
     """
-    from poisonguard.cli.rows import read_rows
+    from poisonguard.cli.inputs.rows import read_rows
     from poisonguard.tables import Spelling, read_table
     from poisonguard.tracking.incident.tracing import LoggedFit
     from poisonguard.tracking.store.client import Store

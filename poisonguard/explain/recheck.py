@@ -1,6 +1,6 @@
 """Which answers to check first: those that the rest of the data contradicts most.
 
-Two witnesses predict each row without having seen it: the user's own estimator, by
+Two models predict each row without having seen it: the user's own estimator, by
 cross-validation, and a forest, out of bag. The forest keeps a row that is only hard for the
 user's model from looking wrong. Their blend is the one that predicts the answers best.
 """
@@ -59,7 +59,7 @@ def doubts(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every row's doubt, and the (rows, targets) answers that the other rows predict.
 
-    The witnesses do not learn from rows under the mask `suspects`, which vouch for each other.
+    The two models do not learn from rows under the mask `suspects`, which vouch for each other.
     """
     data, rng = influence.data, np.random.default_rng(0)
     classes = None if influence.output == "target" else _classes(data)

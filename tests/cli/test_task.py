@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from poisonguard.cli.pipelines import build_model
-from poisonguard.cli.task import KINDS, Task
+from poisonguard.cli.inputs.pipelines import build_model
+from poisonguard.cli.inputs.task import KINDS, Task
 from poisonguard.errors import InputError
 from poisonguard.tables import read_table
 

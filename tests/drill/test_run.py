@@ -157,7 +157,7 @@ def test_the_command_prints_json_and_uses_the_tables_sources(table):
 
 
 def test_the_command_fails_on_a_slip_only_if_strict(table, monkeypatch):
-    monkeypatch.setattr("poisonguard.cli.pipelines.build_model", lambda *_: blind(Ridge()))
+    monkeypatch.setattr("poisonguard.cli.inputs.pipelines.build_model", lambda *_: blind(Ridge()))
     for flags, code in ([], 0), (["--strict"], 1):
         result = CliRunner().invoke(app, [*table, "--attack", "chosen_flips", *flags])
         assert result.exit_code == code

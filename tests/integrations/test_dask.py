@@ -27,7 +27,7 @@ y[:3] += 1000
 FATAL_FIT = 40
 
 
-class Witness(RegressorMixin, BaseEstimator):
+class Logged(RegressorMixin, BaseEstimator):
     """Least squares that notes which process fits it, and can kill the one worker `victim`."""
 
     def __init__(self, log, victim=None):
@@ -73,7 +73,7 @@ def client():
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     log = str(tmp_path_factory.mktemp("alone") / "log")
-    guard = PoisonGuard(Witness(log), random_state=0).fit(X, y, provenance=SOURCES)
+    guard = PoisonGuard(Logged(log), random_state=0).fit(X, y, provenance=SOURCES)
     assert set(fitters(log)) == {os.getpid()}
     assert guard.flagged_[:3].all()
     return outcome(guard)
@@ -83,7 +83,7 @@ def alone(tmp_path_factory):
 def test_two_workers_find_what_one_process_finds(request, alone, kill, tmp_path):
     with nullcontext(request.getfixturevalue("client")) if kill else local_client() as client:
         workers, log = list(client.run(os.getpid).values()), str(tmp_path / "log")
-        guard = PoisonGuard(Witness(log, workers[0] if kill else None), random_state=0)
+        guard = PoisonGuard(Logged(log, workers[0] if kill else None), random_state=0)
         assert outcome(fit_on_cluster(client, guard, X, y, provenance=SOURCES)) == alone
         assert len(workers) == 2
         assert min(map(fitters(log).count, workers)) >= FATAL_FIT

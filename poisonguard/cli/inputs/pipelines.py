@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from poisonguard.cli.task import WORD, Task
+from poisonguard.cli.inputs.task import WORD, Task
 from poisonguard.errors import InputError, unknown
 from poisonguard.estimators.structure import SINGLE, pipelines
 from poisonguard.estimators.validation import check_estimator

@@ -9,7 +9,7 @@ import yaml
 from pandera.errors import SchemaDefinitionError, SchemaInitError
 from pandera.pandas import DataFrameSchema
 
-from poisonguard.cli.task import Task
+from poisonguard.cli.inputs.task import Task
 from poisonguard.errors import InputError
 from poisonguard.tables import Table, read_column
 

@@ -8,7 +8,7 @@ from typing import Self, cast
 import numpy as np
 import pandas as pd
 
-from poisonguard.cli.counts import is_count
+from poisonguard.cli.inputs.counts import is_count
 from poisonguard.data.columns import column_kind
 from poisonguard.errors import InputError, unknown
 from poisonguard.findings import count_rows
