@@ -51,6 +51,7 @@ def test_regressors(model, metric, factor):
     assert factor * mean_loss(model, X, y) == pytest.approx(metric(y, model.predict(X)))
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_class_and_sample_weights_enter_the_log_loss():
     X, _, score = table(300)
     y, weights = np.where(score + 3 * X["h"] > 3, "rare", "usual"), np.linspace(1, 3, 300)

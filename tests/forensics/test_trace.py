@@ -103,6 +103,7 @@ def test_two_attacks_give_two_findings():
     assert causes[-1].after.tolist() == y_right
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_a_trigger_word_is_traced():
     rng = np.random.default_rng(0)
     y = rng.integers(0, 2, 600)

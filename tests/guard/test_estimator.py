@@ -148,7 +148,7 @@ def test_a_category_that_only_poison_had_is_still_answered():
 
 class Fussy(Ridge):
     def fit(self, X, y):
-        if len(y) < 590:
+        if len(y) < 578:  # The cluster has 24 of the 600 rows, and a sampled refit leaves out 20.
             raise ValueError("too few rows")
         return super().fit(X, y)
 

@@ -24,7 +24,7 @@ X = rng.normal(size=(400, 3))
 SOURCES = np.arange(len(X)) % 10
 y = X @ [3.0, -2, 1] + rng.normal(0, 0.5, len(X)) + 4 * (SOURCES == 3)
 y[:3] += 1000
-FATAL_FIT = 40
+FATAL_FIT = 12  # Well inside each worker's half of the 60 sampled refits.
 
 
 class Logged(RegressorMixin, BaseEstimator):

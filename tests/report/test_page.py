@@ -199,6 +199,7 @@ def test_a_month_in_a_finding_is_unusual_and_in_the_header():
     assert "None of the" not in page
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_a_finding_shows_its_words_and_the_model_with_and_without_it():
     rng = np.random.default_rng(0)
     y = np.array(["ham", "spam"] * 100)

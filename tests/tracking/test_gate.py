@@ -220,7 +220,8 @@ def test_a_deleted_run_or_experiment_is_blocked_with_the_way_back(store):
 
 @pytest.mark.parametrize("location", [str, Path.as_uri])
 def test_a_models_own_folder_passes_as_a_path_and_as_a_file_uri(location, tmp_path):
-    mlflow.set_experiment(experiment_id=mlflow.create_experiment("own", location(tmp_path / "a b")))
+    own = mlflow.create_experiment(tmp_path.name, location(tmp_path / "a b"))
+    mlflow.set_experiment(experiment_id=own)
     folder = files_of(logged(cleaning()))
     assert check_model(str(folder)).passed and check_model(folder.as_uri()).passed
 

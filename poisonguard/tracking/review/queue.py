@@ -4,7 +4,7 @@ import re
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -49,8 +49,7 @@ def enqueue(store: Store, run: Run, audit_id: str, cards: list[Card]) -> str | N
         return None
     store.client.log_batch(run_id, tags=[RunTag(QUEUE_TAG, "true")], synchronous=True)
     if KIND_TAG not in store.client.get_experiment(experiment_id).tags:
-        with suppress(MlflowException):  # Another fit has just set it.
-            store.client.set_experiment_tag(experiment_id, KIND_TAG, "custom_model_development")
+        store.tag_experiment(experiment_id, KIND_TAG, "custom_model_development")
 
     now, traces = time.time_ns() // 10**6, []
     link = f"[Read every row, or answer only some]({report_link(run, audit_id)})"

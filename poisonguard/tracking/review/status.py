@@ -61,7 +61,7 @@ def show_status(
         )
         show = partial(_show_runs, store, log, since, policy if in_server else None, audit)
         show(islice(runs, RECENT_RUNS))
-        store.client.set_experiment_tag(experiment_id, SHOWN_TAG, str(len(log.verdicts)))
+        store.tag_experiment(experiment_id, SHOWN_TAG, str(len(log.verdicts)))
         if in_server:
             _background.submit(copy_context().run, partial(show, runs))
 

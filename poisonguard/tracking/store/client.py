@@ -57,6 +57,13 @@ class Store:
                 )
             yield Path(path)
 
+    def tag_experiment(self, experiment_id: str, key: str, value: str) -> None:
+        """Set the tag, even while another process is setting it for the first time."""
+        try:
+            self.client.set_experiment_tag(experiment_id, key, value)
+        except MlflowException:  # Both tried to insert it. Now it is there, and is updated.
+            self.client.set_experiment_tag(experiment_id, key, value)
+
     def sizes(self, uri: str) -> dict[str, int | None]:
         """The size in bytes of each entry in the folder at this URI."""
         uri = self._direct(uri)

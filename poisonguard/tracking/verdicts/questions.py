@@ -58,7 +58,7 @@ def keep_questions(audit: Audit) -> None:
     questions = questions_on(audit, audit.findings["row"].to_numpy())
     records.save(store, questions, _folder(experiment), f"{audit.run_id}-{audit.id}.zip")
     if ASKED_TAG not in experiment.tags:
-        store.client.set_experiment_tag(experiment.experiment_id, ASKED_TAG, "true")
+        store.tag_experiment(experiment.experiment_id, ASKED_TAG, "true")
 
 
 def kept_questions(store: Store, experiment: Experiment, run_id: str, audit_id: str) -> Record:

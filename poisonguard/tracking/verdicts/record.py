@@ -124,7 +124,7 @@ def append(store: Store, experiment: Experiment, record: Record, new: Record) ->
     record = Record.union([record, new])
     save(store, new, folder(experiment), name)
     save(store, record, folder(experiment), EVERYTHING)
-    store.client.set_experiment_tag(experiment.experiment_id, COUNT_TAG, str(len(record.entries)))
+    store.tag_experiment(experiment.experiment_id, COUNT_TAG, str(len(record.entries)))
     return record
 
 
