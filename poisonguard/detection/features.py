@@ -1,5 +1,6 @@
 """The rows as numbers that can be compared: the model's own features, on a common scale."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,6 @@ from sklearn.preprocessing import normalize
 
 from poisonguard.data.columns import column_kind
 from poisonguard.data.containers import as_text, n_rows, take, to_pandas
-from poisonguard.estimators.fitting import spare
 from poisonguard.estimators.structure import preprocessing
 
 BLOCK_ROWS = 8_192  # Rows transformed at a time, so that no copy of a large table is made.
@@ -35,9 +35,8 @@ class Encoder:
     common: np.ndarray | None = None  # The columns kept of a sparse matrix that is really a table.
 
     @classmethod
-    def of(cls, model: Any, sample: Any) -> "Encoder":
-        steps = preprocessing(model)
-        features = sample if steps is None else steps.transform(sample)
+    def of(cls, steps: Pipeline | None, features: Any) -> "Encoder":
+        """`features` is what the steps make of a sample of the rows."""
         if sparse.issparse(features):
             return cls(steps, {}, common=_table_columns(sparse.csr_matrix(features)))
         if _is_numeric(features):
@@ -49,7 +48,10 @@ class Encoder:
         return cls(steps, categories, is_text=list(frame) == ["text"] == list(other))
 
     def __call__(self, X: Any) -> Any:
-        features = X if self.steps is None else self.steps.transform(X)
+        return self.encode(X if self.steps is None else self.steps.transform(X))
+
+    def encode(self, features: Any) -> Any:
+        """What the steps gave, as a matrix of numbers."""
         if sparse.issparse(features):
             features = sparse.csr_matrix(features, dtype=np.float32)
             features.data = np.nan_to_num(features.data)
@@ -91,16 +93,22 @@ class Scale:
 
     @classmethod
     def of(cls, sample: np.ndarray) -> "Scale":
-        known = pd.DataFrame(sample, dtype=float).replace([np.inf, -np.inf], np.nan)
-        filled = known.fillna(known.median().fillna(0)).to_numpy()
-        columns = np.sort(np.argsort(-filled.std(axis=0), kind="stable")[:WIDEST])
-        ordered = np.sort(filled[:, columns], axis=0)
-        centre = ordered[len(ordered) // 2]
+        ordered = np.array(sample.T, dtype=float, order="C")
+        for place in np.flatnonzero(~np.isfinite(ordered).all(axis=1)):
+            known = np.isfinite(ordered[place])
+            ordered[place, ~known] = np.median(ordered[place, known]) if known.any() else 0
+        columns = np.arange(len(ordered))
+        if len(columns) > WIDEST:
+            columns = np.sort(np.argsort(-ordered.std(axis=1), kind="stable")[:WIDEST])
+            ordered = ordered[columns]
+        ordered.sort(axis=1)
+        ordered = ordered.T
+        centre = ordered[len(ordered) // 2].copy()
         cut = max(1, len(ordered) // 100) if len(ordered) > 2 else 0
         # Winsorising keeps a few huge values from making every other one look the same.
         spread = np.clip(ordered, ordered[cut], ordered[-cut - 1]).std(axis=0)
+        spread[spread == 0] = ordered[:, spread == 0].std(axis=0)
         two_valued = ((ordered == ordered[0]) | (ordered == ordered[-1])).all(axis=0)
-        spread = np.where(spread > 0, spread, ordered.std(axis=0))
         spread = np.where(two_valued, ordered[-1] - ordered[0], spread)
         spread = np.where(spread > 0, spread, np.inf)
         ladders = [_ladder(column) for column in ((ordered - centre) / spread).astype("f4").T]
@@ -169,9 +177,7 @@ class Space:
     rarity: np.ndarray | None = None  # For sparse features: the log of how rare each one is.
 
     @classmethod
-    def of(cls, model: Any, sample: Any) -> "Space":
-        encoder = Encoder.of(model, spare(sample, model))
-        features = encoder(sample)
+    def of(cls, encoder: Encoder, features: Any) -> "Space":
         if not sparse.issparse(features):
             return cls(encoder, Scale.of(features))
         holders = np.bincount(features.indices, minlength=features.shape[1])
@@ -192,21 +198,37 @@ class Space:
         return f"x{column if self.encoder.common is None else self.encoder.common[column]}"
 
     def points(self, X: Any) -> Points:
+        total = n_rows(X)
+        step = max(1, total) if self.scale is None else BLOCK_ROWS
+        parts = (np.arange(start, min(total, start + step)) for start in range(0, total, step))
+        return self.placed((self.encoder(take(X, rows)) for rows in parts), total)
+
+    def placed(self, blocks: Iterable[Any], total: int) -> Points:
+        """The points of so many encoded rows. Sparse ones come in one block."""
         if self.scale is None:
-            features = self.encoder(take(X, np.arange(n_rows(X))))
+            (features,) = blocks
             damped = features.copy()
             damped.data = np.sign(damped.data) * np.sqrt(np.abs(damped.data))
             damped.data *= np.asarray(self.rarity)[damped.indices]
             return Points(features, normalize(damped))
-        total = n_rows(X)
-        scaled = np.empty((total, len(self.scale.columns)), np.float32)
-        for start in range(0, total, BLOCK_ROWS):
-            rows = slice(start, start + BLOCK_ROWS)
-            block = take(X, np.arange(start, min(total, rows.stop)))
-            scaled[rows] = self.scale.scaled(self.encoder(block))
+        scaled, start = np.empty((total, len(self.scale.columns)), np.float32), 0
+        for block in blocks:
+            scaled[start : start + len(block)] = self.scale.scaled(block)
+            start += len(block)
         return Points(
             scaled, self.scale.ranked if total > RANKED_ROWS else self.scale.ranked(scaled)
         )
+
+
+def embed(model: Any, X: Any, sample: np.ndarray) -> tuple[Space, Points]:
+    """The space that the rows at these sorted positions span, and all the rows' points in it."""
+    steps, rows = preprocessing(model), take(X, sample)
+    transformed = rows if steps is None else steps.transform(rows)
+    encoder = Encoder.of(steps, transformed)
+    features = encoder.encode(transformed)
+    space = Space.of(encoder, features)
+    is_whole = len(sample) == n_rows(X)  # The steps can cost as much as a fit, as for long texts.
+    return space, space.placed([features], len(sample)) if is_whole else space.points(X)
 
 
 def _table_columns(features: sparse.csr_matrix) -> np.ndarray | None:

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from poisonguard.data.containers import take
 from poisonguard.data.dataset import Dataset
 from poisonguard.detection.context import LARGEST, SAMPLE_ROWS, SearchContext
 from poisonguard.detection.contradiction import Contradiction, contradiction
 from poisonguard.detection.decision import DOUBTFUL, MISFITS, Case
 from poisonguard.detection.effects import Effect, Refits
-from poisonguard.detection.features import Space
+from poisonguard.detection.features import embed
 from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers import PROPOSERS, SINGLE_PASS, Proposer
 from poisonguard.detection.reference.targets import BinnedTarget
@@ -56,8 +55,8 @@ def find_poison(
         return [Finding(unread, "unsearched", "held", TOO_FEW)] if len(unread) else [], 0
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(data))
-    space = Space.of(model, take(data.X, np.sort(order[present[order]][:SAMPLE_ROWS])))
-    points, y = space.points(data.X), data.y.reshape(len(data), -1)
+    space, points = embed(model, data.X, np.sort(order[present[order]][:SAMPLE_ROWS]))
+    y = data.y.reshape(len(data), -1)
     if trusted is not None:
         trusted = trusted.take(some(np.arange(len(trusted)), SAMPLE_ROWS // 3, rng))
         points = points + space.points(trusted.X)
@@ -193,4 +192,5 @@ def _sparing_classes(context: SearchContext, rows: np.ndarray) -> np.ndarray:
 def _alike(one: Proposal, other: Proposal) -> bool:
     if (one.kind, one.form) != (other.kind, other.form):
         return False
-    return np.isin(one.rows, other.rows).sum() > 0.9 * max(len(one.rows), len(other.rows))
+    fewer, more = sorted((len(one.rows), len(other.rows)))
+    return fewer > 0.9 * more and np.isin(one.rows, other.rows, kind="table").sum() > 0.9 * more

@@ -10,10 +10,9 @@ from scipy.stats import rankdata
 from sklearn.decomposition import TruncatedSVD
 from sklearn.metrics import pairwise_distances_argmin_min
 
-from poisonguard.data.containers import take
 from poisonguard.data.dataset import Dataset
 from poisonguard.data.periods import grouped
-from poisonguard.detection.features import Points, Space
+from poisonguard.detection.features import Points, embed
 from poisonguard.utils.statistics import some
 
 SAMPLE = 20_000  # Rows from which the columns' scales and main axes are taken.
@@ -33,8 +32,8 @@ class Views:
     @classmethod
     def of(cls, model: Any, data: Dataset, X_wrong: Any, seed: int) -> "Views":
         sample = some(np.arange(len(data)), SAMPLE, np.random.default_rng(seed))
-        space = Space.of(model, take(data.X, sample))
-        return cls(data, space.points(data.X), space.points(X_wrong), seed)
+        space, points = embed(model, data.X, sample)
+        return cls(data, points, space.points(X_wrong), seed)
 
     def sample(self, rows: np.ndarray, most: int) -> np.ndarray:
         return some(rows, most, np.random.default_rng(self.seed))

@@ -14,7 +14,7 @@ from poisonguard.data.dataset import Dataset
 from poisonguard.detection.context import SearchContext
 from poisonguard.detection.contradiction import Contradiction, contradiction
 from poisonguard.detection.decision import Case
-from poisonguard.detection.features import Space
+from poisonguard.detection.features import embed
 from poisonguard.detection.proposers import PROPOSERS
 from poisonguard.detection.reference.targets import BinnedTarget
 from tests.guard.helpers import embedded, table, with_cluster
@@ -81,9 +81,10 @@ POISONED = (troubled, reversed_answers, small, leveraged, words, wide)
 
 def context_of(model, X, y, source):
     data, model, rows = Dataset.of(X, y, provenance=source), model.fit(X, y), np.arange(len(y))
-    space, target = Space.of(model, X), BinnedTarget.of(data.y, is_classifier(model), "target")
+    space, points = embed(model, X, rows)
+    target = BinnedTarget.of(data.y, is_classifier(model), "target")
     influence = Influence(model, X, y).scores()
-    return SearchContext(data, space, space.points(X), target, influence, rows % 50 != 49, rows, 0)
+    return SearchContext(data, space, points, target, influence, rows % 50 != 49, rows, 0)
 
 
 @cache

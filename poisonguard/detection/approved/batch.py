@@ -13,7 +13,7 @@ from poisonguard.detection.approved import shapes
 from poisonguard.detection.approved.comparison import Cause, Comparison, Suspects, compare
 from poisonguard.detection.approved.expectation import Expectation
 from poisonguard.detection.approved.families import Families
-from poisonguard.detection.features import Space
+from poisonguard.detection.features import embed
 from poisonguard.findings import Finding, Outcome, count_rows
 from poisonguard.utils.formatting import plain
 from poisonguard.utils.statistics import some
@@ -86,7 +86,7 @@ def judge_batch(
     is_new, X = np.isin(order, new), take(data.X, order)
     # A few new rows must count too, or a value that only they have would be lost.
     sample = np.union1d(np.arange(min(len(order), SCALE_ROWS)), np.flatnonzero(is_new)[:100])
-    points = Space.of(model, take(X, sample)).points(X)
+    points = embed(model, X, sample)[1]
     features = shapes.without_clocks(points, is_new)
     families = Families.of(features.ranked, is_new, rng)
     dated, tested = features is not points, order[families.tested]

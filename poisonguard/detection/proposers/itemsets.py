@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.stats import rankdata
 
 from poisonguard.data.columns import column_kind
 from poisonguard.data.containers import as_text
@@ -45,6 +44,7 @@ class Items:
     columns: np.ndarray
     matrix: sparse.csc_matrix
     words: np.ndarray | None = None  # The names of sparse features that come from a text.
+    ranks: Any = None  # Of dense `values`, in each column.
 
     @property
     def is_sparse(self) -> bool:
@@ -85,18 +85,18 @@ class Items:
             ]
         )
         conditions: list[ItemRange] = []
-        codes = np.empty(values.shape, dtype=np.int32)
+        codes, ranks = np.empty(values.shape, np.int32), np.empty(values.shape, np.float32)
         for place, column in enumerate(values):
-            lows, highs, spikes = _ranges(column, place in categories)
-            codes[place] = len(conditions) + np.searchsorted(highs, column)
-            conditions += [
-                ItemRange(place, *ends) for ends in zip(lows, highs, spikes, strict=True)
-            ]
+            distinct, which, counts = np.unique(column, return_inverse=True, return_counts=True)
+            ends = _ranges(distinct, counts, place in categories)
+            codes[place] = (len(conditions) + np.searchsorted(ends[1], distinct))[which]
+            ranks[place] = (np.cumsum(counts) - counts / 2)[which]
+            conditions += [ItemRange(place, *each) for each in zip(*ends, strict=True)]
         starts = np.arange(0, codes.size + 1, len(codes))
         cells = (np.ones(codes.size, np.float32), codes.T.ravel(), starts)
         matrix = sparse.csr_matrix(cells, shape=(len(frame), len(conditions))).tocsc()
         columns = np.array([condition.column for condition in conditions])
-        return cls(sample, table, values.T, categories, conditions, columns, matrix)
+        return cls(sample, table, values.T, categories, conditions, columns, matrix, ranks=ranks.T)
 
     def rows_with(self, items: tuple[int, ...], among: np.ndarray) -> np.ndarray:
         starts, rows = self.matrix.indptr, self.matrix.indices
@@ -168,9 +168,8 @@ class Items:
     @cached_property
     def _ranks(self) -> tuple[np.ndarray, np.ndarray]:
         """The ranks in each column that varies, and their variances."""
-        ranks = rankdata(self.values, axis=0).astype(np.float32)
-        usual = ranks.var(axis=0)
-        return ranks[:, usual > 0], usual[usual > 0]
+        usual = self.ranks.var(axis=0)
+        return self.ranks.T[usual > 0].T.copy(), usual[usual > 0]
 
     @cached_property
     def spikes(self) -> set[int]:
@@ -224,15 +223,15 @@ class Items:
 def _numbers(column: pd.Series, categories: pd.Index | None) -> np.ndarray:
     """The column as floats. A missing value becomes −inf, so that it is a value like any other."""
     if categories is None:
-        return np.where(column.isna(), -np.inf, column.to_numpy(float, na_value=np.nan))
+        values = column.to_numpy(float, na_value=np.nan)
+        return np.where(np.isnan(values), -np.inf, values)
     return np.where(column.isna(), -np.inf, categories.get_indexer(as_text(column)))
 
 
-def _ranges(column: np.ndarray, is_category: bool) -> tuple[np.ndarray, ...]:
+def _ranges(values: np.ndarray, counts: np.ndarray, is_category: bool) -> tuple[np.ndarray, ...]:
     """The lowest and highest value of each item of a column, and whether it is a spike."""
-    values, counts = np.unique_counts(column)
-    spikes = are_spikes(values, counts) & (not is_category)
-    alone = is_category | (counts >= max(5, SHARED * len(column))) | spikes | (values == -np.inf)
-    quantile = (np.cumsum(counts) - counts) * RANGES // len(column)
+    spikes, total = are_spikes(values, counts) & (not is_category), counts.sum()
+    alone = is_category | (counts >= max(5, SHARED * total)) | spikes | (values == -np.inf)
+    quantile = (np.cumsum(counts) - counts) * RANGES // total
     starts = np.flatnonzero(np.r_[True, alone[1:] | alone[:-1] | (np.diff(quantile) > 0)])
     return values[starts], values[np.r_[starts[1:], len(values)] - 1], spikes[starts]

@@ -21,14 +21,17 @@ def telling_values(items: Items, target: BinnedTarget) -> dict[int, float]:
     """The exact values whose rows nearly all have one target, best first, with the evidence."""
     if items.is_sparse:
         return {}
-    counts = items.matrix.T @ sparse.csr_matrix(target.ranges)
-    hits, best = counts.max(axis=1).toarray().ravel(), np.asarray(counts.argmax(axis=1)).ravel()
-    sizes = np.diff(items.matrix.indptr)
-    evidence = excess(hits, sizes, target.ranges.mean(axis=0)[best])
+    sizes, ranges = np.diff(items.matrix.indptr), target.ranges
     exact = [each.low == each.high > -np.inf for each in items.conditions]
-    evidence *= exact & (hits >= PURE * sizes) & (sizes >= FEWEST) & (sizes < LARGEST * len(target))
+    values = np.flatnonzero(exact & (sizes >= FEWEST) & (sizes < LARGEST * len(target)))
+    if not len(values):
+        return {}
+    counts = items.matrix[:, values].T @ sparse.csr_matrix(ranges)
+    hits, best = counts.max(axis=1).toarray().ravel(), np.asarray(counts.argmax(axis=1)).ravel()
+    evidence = excess(hits, sizes[values], ranges.mean(axis=0)[best])
+    evidence *= hits >= PURE * sizes[values]
     leading = np.argsort(-evidence)[: min(SEEDS, np.count_nonzero(evidence > np.log(len(sizes))))]
-    return dict(zip(leading.tolist(), evidence[leading].tolist(), strict=True))
+    return dict(zip(values[leading].tolist(), evidence[leading].tolist(), strict=True))
 
 
 def pair_seeds(
@@ -38,34 +41,54 @@ def pair_seeds(
 
     Correlated columns meet often too, so pairs on whose rows the linear model errs come first.
     """
-    counts = np.diff(matrix.indptr)
-    usable = np.flatnonzero((counts >= FEWEST) & (counts <= len(target) / 2))
-    usable = usable[np.argsort(counts[usable], kind="stable")]
-    while np.square(np.bincount(matrix[:, usable].indices), dtype=float).sum() > PRODUCTS:
-        usable = usable[: int(0.9 * len(usable))]
-    rare, rates = matrix[:, usable].tocsr(), counts[usable] / len(target)
-    everywhere = (rare.T @ rare).tocsr()
-    everywhere.sort_indices()
+    usable = _countable(matrix)
+    rare, rates = matrix[:, usable].tocsr(), np.diff(matrix.indptr)[usable] / len(target)
     by_chance = 2 * np.log(len(usable) + 1)  # What the best of so many pairs reaches.
     groups = target.levels if target.values is None else target.levels // 2
     for among in (groups == group for group in np.unique(groups)):
-        part, size = rare[among], among.sum()
-        # One product gives both the count, as the real part, and the model's misses.
-        pairs = sparse.triu(part.T @ part.multiply(1 + 1j * missed[among, None]).tocsr())
-        often = pairs.data.real >= FEWEST
-        if not often.any():
+        first, second, together, evidence = _frequent_pairs(rare[among], rates, by_chance)
+        if not len(first):
             continue
-        first, second, sums = pairs.row[often], pairs.col[often], pairs.data[often]
-        together, within = sums.real, np.asarray(part.sum(axis=0)).ravel()
-        chance = np.where(
-            first == second, rates[first] * size, within[first] * within[second] / size
-        )
-        evidence = (together * np.log(together / chance) - together + chance) * (together > chance)
-        purity = together / np.asarray(everywhere[first, second]).ravel()
+        items, (one, other) = np.unique([first, second], return_inverse=True)
+        own = rare[:, items]
+        # One product gives both the count in all rows, as the real part, and the model's misses.
+        products = own.T.tocsr() @ own.multiply(1 + 1j * (missed * among)[:, None]).tocsr()
+        products.sort_indices()
+        sums = np.asarray(products[one, other]).ravel()
+        purity = together / sums.real
         scores = evidence / np.sqrt(together) * purity**2 * (sums.imag / together + 0.05)
         for best in np.argsort(-scores)[: 2 * SEEDS]:
-            if evidence[best] > by_chance:
-                yield scores[best], tuple(np.unique(usable[[first[best], second[best]]])), among
+            yield scores[best], tuple(np.unique(usable[[first[best], second[best]]])), among
+
+
+def _countable(matrix: sparse.csc_matrix) -> np.ndarray:
+    """The rarest items that could mark a set, as many as `PRODUCTS` allows."""
+    counts = np.diff(matrix.indptr)
+    usable = np.flatnonzero((counts >= FEWEST) & (counts <= matrix.shape[0] / 2))
+    usable = usable[np.argsort(counts[usable], kind="stable")]
+    held = np.bincount(matrix[:, usable].indices, minlength=matrix.shape[0]).astype(float)
+    while held @ held > PRODUCTS:
+        usable, common = np.split(usable, [int(0.9 * len(usable))])
+        held -= np.bincount(matrix[:, common].indices, minlength=len(held))
+    return usable
+
+
+def _frequent_pairs(
+    part: sparse.csr_matrix, rates: np.ndarray, least: float
+) -> tuple[np.ndarray, ...]:
+    """Both items, the count and the evidence of each pair that these rows hold too often.
+
+    An item paired with itself is compared with its rate in all rows.
+    """
+    pairs = part.T.tocsr() @ part
+    often = np.flatnonzero(pairs.data >= FEWEST)
+    first, second = np.searchsorted(pairs.indptr, often, "right") - 1, pairs.indices[often]
+    together, size = pairs.data[often].astype(float), part.shape[0]
+    within = np.bincount(part.indices, minlength=part.shape[1])
+    chance = np.where(first == second, rates[first] * size, within[first] * within[second] / size)
+    evidence = (together * np.log(together / chance) - together + chance) * (together > chance)
+    kept = (evidence > least) & (first <= second)
+    return first[kept], second[kept], together[kept], evidence[kept]
 
 
 def grown(items: Items, seed: tuple[int, ...], same: np.ndarray) -> list[ItemRange]:

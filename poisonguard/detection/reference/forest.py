@@ -32,9 +32,10 @@ class NeighbourForest:
             ExtraTreeRegressor(min_samples_leaf=LEAF_ROWS, max_features=tried, random_state=state)
             for _ in bags
         ]
-        with config_context(skip_parameter_validation=True):
-            for tree, bag in zip(trees, bags, strict=True):
-                tree.fit(np.asfortranarray(X[bag]), targets[bag], check_input=False)
+        by_column = np.asfortranarray(X)
+        with config_context(skip_parameter_validation=True, assume_finite=True):
+            for tree, bag in zip(trees, bags, strict=True):  # Rows of weight 0 are not read.
+                tree.fit(by_column, targets, bag.astype(float), check_input=False)
         leaves, total = _leaves(trees, X)
         seen = _indicator(leaves[bags.T].reshape(n_rows, -1), total).T.tocsr()
         seen.data = 1 / np.repeat(np.diff(seen.indptr), np.diff(seen.indptr))
