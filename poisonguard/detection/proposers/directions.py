@@ -28,9 +28,7 @@ WIDE = 100  # With fewer columns a trigger stays in a few of them, where `trigge
 SHRINK = 0.02  # Added to each axis's variance, and to each row's chance.
 AXES, STEPS, CANDIDATES = 3, 12, 8
 APART = 2.5  # Members lie at least this many standard deviations along their direction.
-# A trigger, such as a kind phrase, may itself favour its class: by this many log odds times the
-# class's share, since it is far likelier to suit one of two classes than one of ten.
-LEANING = 0.8
+LEANING = float(np.log(2))  # A trigger, such as a kind phrase, may itself double its class's odds.
 REASON = "One target, and a direction in the features that other rows lack, like a backdoor."
 
 
@@ -174,7 +172,7 @@ def _propose(context: SearchContext, white: Whitened, places: np.ndarray) -> Ite
     )
     chance, mean = reference.on(sample).chance_of(forced)[0] + SHRINK, scores[places].mean()
     lean = logit(min(chance[places].mean(), 1)) - logit(own.mean())
-    if lean > LEANING * own.mean() or mean < APART:
+    if lean > LEANING or mean < APART:
         return
     evidence = _evidence(scores, own, places, chance)
     # Rows outside the sample are scored on the same direction, to the same scale.
