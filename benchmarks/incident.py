@@ -1,6 +1,6 @@
-"""Time trace, reject and status, and reading a record of many verdicts.
+"""Time trace, reject and status.
 
-    python benchmarks/incident.py --rows 2000 200000 --verdicts 2000
+    python benchmarks/incident.py --rows 2000 200000
 
 The table has twenty numbers and two classes, and one row in a hundred carries a stamp. Three
 versions are registered. Times are CPU seconds; those of commands include their start-up.
@@ -20,15 +20,9 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 import poisonguard
-from poisonguard.data.dataset import Dataset
-from poisonguard.tracking.gate.decision import check_model
-from poisonguard.tracking.review.verdicts import new_entry, verdicts_on
-from poisonguard.tracking.store.client import Store
 from poisonguard.tracking.store.runs import connect
-from poisonguard.tracking.verdicts import record as records
-from poisonguard.tracking.verdicts.questions import questions_on
 
-COLUMNS, VERSIONS, ROWS_PER_VERDICT = 20, 3, 20
+COLUMNS, VERSIONS = 20, 3
 
 
 def table(rows):
@@ -81,35 +75,10 @@ def incident(rows):
     return {step: seconds(work) for step, work in steps.items()}
 
 
-def record_of(count):
-    """What a fit and a gate check take once the record holds `count` verdicts, one to a file."""
-    X, y, _, _ = table(max(2000, count * ROWS_PER_VERDICT))
-    experiment = mlflow.set_experiment(name := f"verdicts-{count}")
-    store, audit = Store(), poisonguard.log_audit(registered("reviewed", X, y))
-    X, y = X[:2000], y[:2000]
-    registered(name, X, y)
-    asked = questions_on(audit, np.arange(count * ROWS_PER_VERDICT)).keys
-    for number in range(count):
-        keys = asked[number * ROWS_PER_VERDICT :][:ROWS_PER_VERDICT]
-        entry = new_entry(number % 2 == 1, "ana", "")
-        keys = keys.assign(entry=entry.id)[records.STORED_KEYS]
-        layouts, journal = {audit.layout.id: audit.layout}, frozenset([f"{number}.zip"])
-        new = records.Record([entry], keys, layouts, journal)
-        records.save(store, new, records.folder(experiment), f"{number}.zip")
-    steps = {
-        "a fit's look-up": lambda: verdicts_on(Dataset.of(X, y), experiment.experiment_id),
-        "a gate check": lambda: check_model(f"models:/{name}/1"),
-    }
-    # The first reader gathers the journal into one file, as each writer otherwise does.
-    return {step: min(seconds(work) for _ in range(3)) for step, work in steps.items()}
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="*", default=[2000, 200_000])
-    parser.add_argument("--verdicts", type=int, nargs="*", default=[2, 2000])
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder, chdir(folder):
         connect(f"sqlite:///{folder}/mlflow.db")
         print(pd.DataFrame({rows: incident(rows) for rows in arguments.rows}))
-        print(pd.DataFrame({count: record_of(count) for count in arguments.verdicts}))
