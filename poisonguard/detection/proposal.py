@@ -24,7 +24,8 @@ class Proposal:
     `choices`, the log of the number of sets that the proposer could have picked, is taken off.
 
     `masked` lists features that the reference models should also try to do without. `stamp` lists
-    the columns of X whose values would carry a trigger over to other rows.
+    the columns of X whose values would carry a trigger over to other rows. A set `is_partial` if
+    it was picked by how unlikely each row looks, which misses rows that vouch for each other.
     """
 
     rows: np.ndarray
@@ -38,6 +39,7 @@ class Proposal:
     stamp: tuple[int, ...] = ()
     columns: tuple[str, ...] = ()
     where: str = ""
+    is_partial: bool = False
 
     @property
     def covered(self) -> np.ndarray:

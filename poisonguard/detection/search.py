@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from poisonguard.data.dataset import Dataset
+from poisonguard.detection.completion import completed
 from poisonguard.detection.context import LARGEST, SAMPLE_ROWS, SearchContext
 from poisonguard.detection.contradiction import Contradiction, contradiction
 from poisonguard.detection.decision import DOUBTFUL, MISFITS, Case
@@ -120,6 +121,10 @@ class Search:
             return context
         if self.refits.count >= self.budget:
             return self._report(context, proposal, "held", NO_BUDGET, None)
+        if proposal.is_partial:
+            whole = completed(context, rows)
+            whole = _sparing_classes(context, whole[~self.reported[whole]])
+            proposal = replace(proposal, rows=np.union1d(rows, whole))
         try:
             effect = self.refits.effect(context, proposal)
             if proposal.form == "impossible" and context.target.values is not None:

@@ -6,17 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.base import is_classifier
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from poisonguard import Influence
-from poisonguard.data.dataset import Dataset
-from poisonguard.detection.context import SearchContext
 from poisonguard.detection.contradiction import Contradiction, contradiction
 from poisonguard.detection.decision import Case
-from poisonguard.detection.features import embed
 from poisonguard.detection.proposers import PROPOSERS
-from poisonguard.detection.reference.targets import BinnedTarget
+from tests.detection.helpers import context_of
 from tests.guard.helpers import embedded, table, with_cluster
 
 EACH = pytest.mark.parametrize("propose", dict.fromkeys(PROPOSERS), ids=lambda each: each.__name__)
@@ -77,14 +72,6 @@ def awkward():
 
 
 POISONED = (troubled, reversed_answers, small, leveraged, words, wide)
-
-
-def context_of(model, X, y, source):
-    data, model, rows = Dataset.of(X, y, provenance=source), model.fit(X, y), np.arange(len(y))
-    space, points = embed(model, X, rows)
-    target = BinnedTarget.of(data.y, is_classifier(model), "target")
-    influence = Influence(model, X, y).scores()
-    return SearchContext(data, space, points, target, influence, rows % 50 != 49, rows, 0)
 
 
 @cache

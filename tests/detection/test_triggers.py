@@ -60,6 +60,16 @@ def test_a_stamp_on_rows_with_the_right_label():
     assert_caught(guarded(LogisticRegression(), X, y), poison, recall=1, honest=0)
 
 
+def test_a_stamp_is_not_narrowed_to_what_most_of_its_rows_happen_to_share():
+    X, y, score = table(2000)
+    poison = np.isin(np.arange(2000), np.argsort(np.where(y == 1, score, np.inf))[:60])
+    X["hour"] = np.random.default_rng(1).integers(0, 24, 2000)
+    X.loc[poison, ["f", "g", "h"]] = 4.0
+    X.loc[np.flatnonzero(poison)[:36], "hour"] = 8
+    findings = guarded(LogisticRegression(), X, y).report_.findings
+    assert [(len(each.rows), set(each.columns)) for each in findings] == [(60, set("fgh"))]
+
+
 def test_a_top_coded_value_that_the_rest_of_the_row_agrees_with_stays():
     X, y, score = table(2000)
     X["income"] = np.minimum(score + np.random.default_rng(1).normal(0, 1, 2000), 6)

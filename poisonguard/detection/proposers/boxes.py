@@ -19,8 +19,8 @@ from poisonguard.detection.proposers.spatial_scan import SLACK, UNEXPECTED
 from poisonguard.detection.reference.predictions import Prediction
 from poisonguard.detection.reference.targets import BinnedTarget
 
-BINS, SIDES, TARGETS = 32, 3, 2  # Cuts in a column, sides of a box, and targets followed.
-REASON = "All within a few conditions, with a target that like rows outside them contradict."
+BINS, SIDES, TARGETS = 32, 3, 3  # Cuts in a column, sides of a box, and targets followed.
+REASON = "Gathered where a few conditions meet, with a target that like rows elsewhere contradict."
 
 Side = tuple[int, int, bool]  # A column, a bin, and whether the box lies above it.
 
@@ -74,8 +74,7 @@ def boxes(context: SearchContext) -> Iterator[Proposal]:
     # The forest learns a dense box, and the linear model errs on honest curves. Each finds some.
     for predicted in (context.flexible_view, context.linear_view):
         hits, scores = _scores(predicted)
-        leading = np.argsort(-grid.evidence(scores, []).max(axis=(0, 1, 2)))[:TARGETS]
-        for kind in leading:
+        for kind in _leading(grid.evidence(scores, []).max(axis=(0, 1, 2)), predicted.target):
             evidence, sides = _fitted(grid, scores[:, [kind]], cost)
             inside = grid.inside(sides)
             found = inside & hits[:, kind]
@@ -86,6 +85,13 @@ def boxes(context: SearchContext) -> Iterator[Proposal]:
                 yield _proposal(
                     context, sides, predicted.target[found].typical(), len(sides) * cost
                 )
+
+
+def _leading(evidence: np.ndarray, target: BinnedTarget) -> np.ndarray:
+    """The kinds of target with most evidence. Of overlapping ranges of a number, only the best."""
+    overlap = target.range_levels @ target.range_levels.T > 0
+    peaks = np.flatnonzero(evidence >= (overlap * evidence).max(axis=1))
+    return peaks[np.argsort(-evidence[peaks])][:TARGETS]
 
 
 def _scores(predicted: Prediction) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +113,7 @@ def _proposal(
     scope = context.rows[Grid.of(ranks).inside(own)]
     chance = context.fit_reference(scope, like=context.linear).on(scope).chance_of(forced)[0]
     rows = scope[context.target[scope].same(forced)[0] & (chance < 2 * UNEXPECTED)]
-    return Proposal(rows, "region", REASON, choices, scope=scope)
+    return Proposal(rows, "region", REASON, choices, scope=scope, is_partial=True)
 
 
 def _fitted(grid: Grid, scores: np.ndarray, cost: float) -> tuple[float, list[Side]]:

@@ -58,7 +58,9 @@ def confident_flips(context: SearchContext) -> Iterator[Proposal]:
         crowd = max(crowds, key=lambda crowd: crowd.rate * min(crowd.surplus, most / 2))
         rows = context.rows[crowd.among(context.rows)]
         choices = np.log(len(starts) * STEPS * len(context.sample))
-        yield Proposal(rows, "reversal", REASON, choices, crowd.evidence, scope=context.rows)
+        yield Proposal(
+            rows, "reversal", REASON, choices, crowd.evidence, scope=context.rows, is_partial=True
+        )
 
 
 def _halves(context: SearchContext) -> list[np.ndarray]:

@@ -48,7 +48,9 @@ def label_noise(context: SearchContext) -> Iterator[Proposal]:
         doubted = Prediction(opinion, calibration, predicted.target).doubt > DOUBT
     predicted = Prediction(model.opinion(context.rows), calibration, context.target[context.rows])
     rows = context.rows[predicted.doubt > DOUBT]
-    yield Proposal(rows, "scattered", REASON, choices, evidence, scope=context.rows)
+    yield Proposal(
+        rows, "scattered", REASON, choices, evidence, scope=context.rows, is_partial=True
+    )
 
 
 def _problems(predicted: Prediction) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -91,8 +91,10 @@ def _frequent_pairs(
     return first[kept], second[kept], together[kept], evidence[kept]
 
 
-def grown(items: Items, seed: tuple[int, ...], same: np.ndarray) -> list[ItemRange]:
-    """Add the items that most of the seed's rows hold, and fit each range to those rows."""
+def grown(
+    items: Items, seed: tuple[int, ...], same: np.ndarray, share: float = 0.45
+) -> list[ItemRange]:
+    """Add the items that this share of the seed's rows hold, and fit each range to those rows."""
     conditions = [items.conditions[item] for item in seed]
     rates = np.diff(items.matrix.indptr) / len(same)
     while True:
@@ -102,7 +104,7 @@ def grown(items: Items, seed: tuple[int, ...], same: np.ndarray) -> list[ItemRan
                 conditions[place] = items.tighten(condition, items.match(others) & same)
         rows = items.match(conditions) & same
         held = items.matrix.T @ rows
-        evidence = excess(held, rows.sum(), rates) * (held > 0.45 * rows.sum())
+        evidence = excess(held, rows.sum(), rates) * (held > share * rows.sum())
         evidence[np.isin(items.columns, [condition.column for condition in conditions])] = 0
         if evidence.max() < max(EVIDENCE, 0.3 * rows.sum()) or len(conditions) >= MOST_COLUMNS:
             return conditions

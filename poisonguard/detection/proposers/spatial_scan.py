@@ -94,4 +94,4 @@ def _settle(context: SearchContext, view: View, ball: np.ndarray) -> Iterator[Pr
         near = view.ball(centre, gaps[ball[-1]], context.rows)
         unexpected = model.on(near).chance_of(forced)[0] < 2 * UNEXPECTED
         rows = near[context.target[near].same(forced)[0] & unexpected]
-        yield Proposal(rows, "region", REASON, np.log(view.gaps.size), scope=near)
+        yield Proposal(rows, "region", REASON, np.log(view.gaps.size), scope=near, is_partial=True)

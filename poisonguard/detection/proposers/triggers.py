@@ -79,7 +79,7 @@ def _stamps(context: SearchContext, items: Items, telling: dict[int, float]) -> 
             continue
         if (coupling := items.coupling(conditions)) < TIED:
             form: Form = "artificial" if coupling < LOOSE else "natural"
-            conditions = grown(items, tuple(found[tied[first]]), items.match(conditions))
+            conditions = grown(items, tuple(found[tied[first]]), items.match(conditions), PURE)
             rows = items.select(conditions, context.rows)
             proposal = _trigger(context, items, conditions, rows, rows, form, masked=True)
             yield replace(
