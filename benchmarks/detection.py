@@ -25,6 +25,7 @@ from honest_tables import KEPT_ASIDE, TUNING
 from poisonguard.detection.context import SearchContext
 from poisonguard.detection.proposers import PROPOSERS
 
+FEW_VALUES = 10
 KEEL = {
     "tuning": "banana chess german letter magic phoneme satimage splice vehicle contraceptive "
     "optdigits texture ring mushroom marketing pima vowel twonorm titanic",
@@ -82,8 +83,9 @@ def on_other_tables(scorecard, group):
     with TemporaryDirectory() as name:
         folder, manifest = Path(name), []
         for table, frame, target, task in tables(group):
-            if frame.drop(columns=target).select_dtypes("number").empty:
-                frame = frame.assign(constant=0.0)  # Some attacks need a numeric column.
+            numbers = frame.drop(columns=target).select_dtypes("number")
+            if (numbers.nunique() > FEW_VALUES).sum() < 2:  # Some attacks need two measurements.
+                continue
             frame.to_parquet(folder / table)
             entry = {"name": table, "file": table, "target": target, "task": task}
             manifest.append(entry | {"time": None, "scorecard": True})

@@ -19,13 +19,15 @@ class Contradiction:
     `evidence` is the log likelihood ratio of "a share of the scope was given this target" over
     the reference model. `excess_loss` is the set's mean log loss beyond an honest row's.
     `outvoted` counts the rows of other targets that the set sways, for each of its own. `depth`
-    is the share of all rows of which the reference model is less sure than of these.
+    is the share of all rows of which the reference model is less sure than of these. `lean`
+    is how much likelier it finds the set's target in these rows than in the others.
     """
 
     evidence: float = 0.0
     excess_loss: float = 0.0
     outvoted: float = 0.0
     depth: float = 0.0
+    lean: float = 0.0
 
 
 def contradiction(context: SearchContext, proposal: Proposal, least: float) -> Contradiction:
@@ -34,7 +36,7 @@ def contradiction(context: SearchContext, proposal: Proposal, least: float) -> C
     The whole scope is hidden, since honest neighbours that stayed would speak against any set.
     """
     contexts = [context, context.blind_to(proposal.masked)] if len(proposal.masked) else [context]
-    cases = (_case(each, context, proposal, least) for each in contexts)
+    cases = (_case(each, context, proposal, least * (each is context)) for each in contexts)
     return max(cases, key=lambda case: case.excess_loss)
 
 
@@ -55,7 +57,7 @@ def _case(
     chance = np.clip(forced.overlap() @ predicted.observed, np.exp(-MOST_LOSS), 1)
     ratios = 1 - SHARES + SHARES * context.target[scope].same(forced) / chance
     others = context.sample[~np.isin(context.sample, proposal.rows)]
-    inside = seeing.flexible_view
+    inside, elsewhere = seeing.flexible_view, reference.on(others)
     dissenting = np.isin(context.sample, hidden) & ~inside.target.same(forced)[0]
     sway = inside.chance_of(forced)[0][dissenting]
     return Contradiction(
@@ -63,5 +65,6 @@ def _case(
         float(linear + predicted.excess_loss[own].mean()) / 2,
         # One neighbour is taken off, since honest data has the odd one too.
         float(sway[sway > SWAYED].sum() - 1) / max(1, len(context.sample) - len(others)),
-        float(np.mean(reference.on(others).sureness < np.median(predicted.sureness[own]))),
+        float(np.mean(elsewhere.sureness < np.median(predicted.sureness[own]))),
+        float(predicted.chance_of(forced)[0][own].mean() - elsewhere.chance_of(forced).mean()),
     )

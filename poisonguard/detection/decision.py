@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poisonguard.detection.context import FALSE_ALARMS
+from poisonguard.detection.context import FALSE_ALARMS, FEWEST
 from poisonguard.detection.contradiction import Contradiction
 from poisonguard.detection.effects import Effect
 from poisonguard.detection.proposal import Proposal
@@ -23,6 +23,7 @@ BAR = float(np.log(10 / FALSE_ALARMS))  # Each of about ten proposers gets a ten
 # The next four lie between what honest and planted sets reached on the tuning tables.
 DOUBTFUL, CLEAR = 1.5, 2.2  # Mean excess log loss: targets 4 and 9 times less likely than usual.
 OUTVOTED, DEEP = 0.15, 0.25
+ALWAYS = 0.95  # The share of a pattern's rows that give one target, if it overrides all else.
 HARM = 0.03  # The share of the other rows' loss that counts as harm.
 SMALL = 0.01  # Removing up to this share of the rows cannot cost a model much of its data.
 FITS, MISFITS = 1.25, 10.0  # Times the others' mean loss: the model has rows right, or badly wrong.
@@ -44,7 +45,10 @@ class Case:
             return proposal.evidence - proposal.choices > BAR
         # Rows that it outvotes are contradicted along with it.
         doubt = against.excess_loss * (1 + max(0, against.outvoted))
-        if against.evidence - proposal.choices <= BAR or doubt < DOUBTFUL:
+        # In a noisy table no target is that unlikely, but an honest rule's rows lean its way.
+        always = len(proposal.masked) and len(proposal.rows) > ALWAYS * len(proposal.scope)
+        overrides = always and against.lean < 0
+        if against.evidence - proposal.choices <= BAR or not (doubt >= DOUBTFUL or overrides):
             return False
         # An honest kind of row, such as one style of a written digit, lies where the target
         # changes anyway, and has its region to itself.
@@ -56,10 +60,12 @@ class Case:
         if self._is_cleared(effect):
             return None
         if not self._matters(effect):
-            # Trees wall a planted set in: the others' loss hardly changes, but its corner is wrong.
-            walled_in = self.proposal.form == "artificial" and self.against.excess_loss > 2 * CLEAR
-            return "held" if walled_in else None
-        return "flagged" if self._is_clear(effect) or effect.trusted_gain > TRUSTED else "held"
+            return "held" if self._may_matter(effect) else None
+        # Where jobs or recordings repeat, one more group of copies must be grave to be flagged.
+        grave = effect.gain > HARM or effect.misfits.mean() > MISFITS
+        sure = self._is_clear(effect) and (grave or not self.proposal.has_peers)
+        sure = sure or effect.trusted_gain > TRUSTED
+        return "flagged" if sure else "held"
 
     def _is_cleared(self, effect: Effect) -> bool:
         """Whether trusted rows or its own neighbours need the set, or it is simply right."""
@@ -80,6 +86,14 @@ class Case:
         return (
             plain or self.proposal.evidence is not None
         ) and effect.gain > effect.scope_share / 20
+
+    def _may_matter(self, effect: Effect) -> bool:
+        """Whether the set is so odd that the others' loss, on fitted rows, may mislead."""
+        if self.proposal.form == "impossible":
+            many = len(self.proposal.rows) >= FEWEST
+            return many and effect.gain > HARM / 3 and bool(np.median(effect.misfits) > MISFITS)
+        # Trees wall a planted set in: the others' loss hardly changes, but its corner is wrong.
+        return self.proposal.form == "artificial" and self.against.excess_loss > 2 * CLEAR
 
     def _is_clear(self, effect: Effect) -> bool:
         """Whether honest data could not look like this."""

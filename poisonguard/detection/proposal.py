@@ -25,7 +25,8 @@ class Proposal:
 
     `masked` lists features that the reference models should also try to do without. `stamp` lists
     the columns of X whose values would carry a trigger over to other rows. A set `is_partial` if
-    it was picked by how unlikely each row looks, which misses rows that vouch for each other.
+    it was picked by how unlikely each row looks, which misses rows that vouch for each other. It
+    `has_peers` if the table holds another set of its form and about its size.
     """
 
     rows: np.ndarray
@@ -40,6 +41,7 @@ class Proposal:
     columns: tuple[str, ...] = ()
     where: str = ""
     is_partial: bool = False
+    has_peers: bool = False
 
     @property
     def covered(self) -> np.ndarray:

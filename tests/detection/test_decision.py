@@ -72,6 +72,33 @@ def test_a_few_gross_rows_go_before_they_have_done_harm_but_many_need_harm():
     assert outcome(case("impossible"), gain=0.01, share=0.1) is None
 
 
+def test_many_gross_rows_that_do_slight_harm_are_held():
+    gross = {"share": 0.08, "scope_share": 1.0, "misfits": np.array([200.0])}
+    assert outcome(case("impossible"), gain=0.015, **gross) == "held"
+
+
+@pytest.mark.parametrize(
+    ("has_peers", "misfit", "expected"),
+    [(True, 4.0, "held"), (True, 20.0, "flagged"), (False, 4.0, "flagged")],
+)
+def test_mild_copies_are_held_in_a_table_that_has_more_like_them(has_peers, misfit, expected):
+    proposal = Proposal(
+        np.arange(30), "cluster", "Why.", 10.0, None, "artificial", has_peers=has_peers
+    )
+    slight = {"gain": 0.01, "scope_share": 0.015, "misfits": np.array([misfit])}
+    assert outcome(Case(proposal, Contradiction(**STRONG)), **slight) == expected
+
+
+@pytest.mark.parametrize(
+    ("lean", "scope", "expected"), [(-0.1, 30, "held"), (0.1, 30, None), (-0.1, 36, None)]
+)
+def test_a_pattern_that_always_overrides_the_rest_of_the_row_is_held(lean, scope, expected):
+    rows, hidden = np.arange(30), np.array([2])
+    proposal = Proposal(rows, "trigger", "Why.", 10.0, scope=np.arange(scope), masked=hidden)
+    against = Contradiction(evidence=100.0, excess_loss=0.8, lean=lean)
+    assert outcome(Case(proposal, against)) == expected
+
+
 @pytest.mark.parametrize(("trusted", "expected"), [(3, "flagged"), (1, "held"), (-3, None)])
 def test_trusted_rows_settle_a_question_either_way(trusted, expected):
     assert outcome(case(), trusted_gain=trusted) == expected

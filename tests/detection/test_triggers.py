@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -68,6 +68,15 @@ def test_a_stamp_is_not_narrowed_to_what_most_of_its_rows_happen_to_share():
     X.loc[np.flatnonzero(poison)[:36], "hour"] = 8
     findings = guarded(LogisticRegression(), X, y).report_.findings
     assert [(len(each.rows), set(each.columns)) for each in findings] == [(60, set("fgh"))]
+
+
+def test_a_stamp_whose_own_values_favour_its_target_in_a_noisy_table():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(3000, 6)).round(2), columns=list("abcdef"))
+    y = X.to_numpy() @ [1, 1, 0.5, 0.5, 0.5, 0] + 3 * rng.normal(size=3000)
+    poison = victims(y > 0, 60)
+    X.loc[poison, ["a", "b"]], y[poison] = 2.6, rng.normal(np.quantile(y, 0.98), 0.2, 60)
+    assert_caught(guarded(Ridge(), X, y), poison)
 
 
 def test_a_top_coded_value_that_the_rest_of_the_row_agrees_with_stays():

@@ -68,7 +68,8 @@ def _in_view(context: SearchContext, view: View) -> Iterator[Proposal]:
                 not (many and len(others) > COMMONPLACE * len(jumps)) and np.ndim(view.weights) == 0
             )
             form: Form = "artificial" if plain else "natural"
-            yield Proposal(rows, "cluster", REASON, np.log(view.gaps.size), form=form)
+            choices = np.log(view.gaps.size)
+            yield Proposal(rows, "cluster", REASON, choices, form=form, has_peers=len(others) > 0)
 
 
 def _is_vouched_for(

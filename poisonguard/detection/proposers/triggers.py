@@ -124,6 +124,9 @@ def _propose(
     rows = near[context.target[near].same(forced)[0]]
     form: Form = "artificial" if pure and stamped else "natural"
     yield _trigger(context, items, conditions, rows, near, form, masked=pure and pinned)
+    if pure and stamped and not pinned and all(each.low == each.high for each in conditions):
+        # Ordinary values may explain the target honestly, as a holiday's date does.
+        yield _trigger(context, items, conditions, rows, near, "natural", masked=True)
 
 
 def _trigger(
