@@ -23,7 +23,7 @@ class NeighbourForest:
         cls, X: np.ndarray, targets: np.ndarray, rng: np.random.Generator
     ) -> "NeighbourForest":
         n_rows, columns = X.shape
-        tried = max(min(SPLIT_COLUMNS, -(-columns // 3)), int(np.sqrt(columns)))
+        tried = min(SPLIT_COLUMNS, max(-(-columns // 3), int(np.sqrt(columns))))
         # Trees come in pairs on opposite halves, so every row is unseen by exactly half of them.
         halves = np.array([rng.permutation(n_rows) % 2 == 0 for _ in range(TREES // 2)])
         bags = np.vstack([halves, ~halves])
