@@ -77,6 +77,14 @@ def test_a_masked_cluster_is_one_finding_with_its_real_shift(task):
     assert (finding.kind, finding.shift) == ("cluster", pytest.approx(shift))
 
 
+def test_noise_past_the_threat_model_blocks_but_holds_only_a_fifth():
+    X, _, score = table(4000)
+    poison = np.arange(4000) % 10 < 3
+    guard = guarded(Ridge(), X, np.where(poison, score.min() - 1, score))
+    (noise,) = [each for each in guard.report_.findings if each.kind == "scattered"]
+    assert len(noise.rows) == 800 and poison[noise.rows].all() and not guard.report_.passed
+
+
 def test_a_cluster_under_a_boosted_model():
     X, y, poison = with_cluster(1200)
     assert_found(guarded(HistGradientBoostingClassifier(max_iter=30), X, y), poison)

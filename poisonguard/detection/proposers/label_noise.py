@@ -18,6 +18,7 @@ DOUBT = 0.43  # Under a half, since the wrong targets that stay in all pull one 
 # So much noise is hard to tell from features that say little, where any slight misfit adds up.
 # It must then bring this much evidence, in nats, for each row that it casts doubt on.
 WEAK = 0.1
+MOST = 0.2  # The threat model's share. One answer should not remove more on such evidence.
 STEPS, FOLDS = 2, 4
 REASON = "Targets that the rest of the data contradicts, more of them than chance explains."
 
@@ -47,7 +48,9 @@ def label_noise(context: SearchContext) -> Iterator[Proposal]:
         calibration = Calibration.fit(opinion.scores, levels)
         doubted = Prediction(opinion, calibration, predicted.target).doubt > DOUBT
     predicted = Prediction(model.opinion(context.rows), calibration, context.target[context.rows])
-    rows = context.rows[predicted.doubt > DOUBT]
+    doubt = predicted.doubt
+    worst = np.argsort(-doubt, kind="stable")[: int(MOST * len(doubt))]
+    rows = np.sort(context.rows[worst[doubt[worst] > DOUBT]])
     yield Proposal(
         rows, "scattered", REASON, choices, evidence, scope=context.rows, is_partial=True
     )
