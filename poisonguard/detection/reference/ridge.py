@@ -44,6 +44,11 @@ def _by_leverage(X: np.ndarray, targets: np.ndarray) -> Line:
 
 
 def _by_folds(X: Any, targets: np.ndarray) -> Line:
+    if targets.shape[1] == 2 and (targets.sum(axis=1) == 1).all():  # Two classes need one solve.
+        one = _by_folds(X, targets[:, :1])
+        return Line(
+            one.coef * [1, -1], one.intercept * [1, -1] + [0, 1], one.unseen * [1, -1] + [0, 1]
+        )
     folds = np.arange(X.shape[0]) % SPARSE_FOLDS
     unseen, models = np.zeros(targets.shape), []
     for fold in np.unique(folds):
