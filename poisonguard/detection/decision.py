@@ -79,6 +79,8 @@ class Case:
     def _matters(self, effect: Effect) -> bool:
         if max(effect.gain, effect.local_gain) > HARM:
             return True
+        if self.proposal.pulls:  # Each row costs the others more than an average row's own loss.
+            return effect.gain > effect.share
         if self.proposal.form == "impossible":
             return effect.share <= SMALL and bool(np.median(effect.misfits) > MISFITS)
         # A plain case in a small part of the table does its harm in proportion.
@@ -101,4 +103,4 @@ class Case:
             return self.proposal.form == "impossible"
         # A set that was made to slip past simple models is still plain to the user's own.
         refuted = effect.gain > HARM and effect.misfits.mean() > 2 * MISFITS
-        return self.against.excess_loss > (DOUBTFUL if refuted else CLEAR)
+        return self.proposal.pulls or self.against.excess_loss > (DOUBTFUL if refuted else CLEAR)

@@ -26,7 +26,8 @@ class Proposal:
     `masked` lists features that the reference models should also try to do without. `stamp` lists
     the columns of X whose values would carry a trigger over to other rows. A set `is_partial` if
     it was picked by how unlikely each row looks, which misses rows that vouch for each other. It
-    `has_peers` if the table holds another set of its form and about its size.
+    `has_peers` if the table holds another set of its form and about its size, and `pulls` if
+    nearly every row has much influence although the others vouch for it.
     """
 
     rows: np.ndarray
@@ -42,6 +43,7 @@ class Proposal:
     where: str = ""
     is_partial: bool = False
     has_peers: bool = False
+    pulls: bool = False
 
     @property
     def covered(self) -> np.ndarray:

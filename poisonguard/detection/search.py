@@ -195,7 +195,7 @@ def _sparing_classes(context: SearchContext, rows: np.ndarray) -> np.ndarray:
 
 
 def _alike(one: Proposal, other: Proposal) -> bool:
-    if (one.kind, one.form) != (other.kind, other.form):
+    if (one.kind, one.form, one.pulls) != (other.kind, other.form, other.pulls):
         return False
     fewer, more = sorted((len(one.rows), len(other.rows)))
     return fewer > 0.9 * more and np.isin(one.rows, other.rows, kind="table").sum() > 0.9 * more

@@ -6,6 +6,7 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import datasets
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -14,6 +15,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
 
 from poisonguard import PoisonGuard
 from tests.guard.helpers import guarded, kinds, table, with_cluster
@@ -83,6 +85,17 @@ def test_noise_past_the_threat_model_blocks_but_holds_only_a_fifth():
     guard = guarded(Ridge(), X, np.where(poison, score.min() - 1, score))
     (noise,) = [each for each in guard.report_.findings if each.kind == "scattered"]
     assert len(noise.rows) == 800 and poison[noise.rows].all() and not guard.report_.passed
+
+
+def test_two_groups_of_texts_that_were_optimised_against_an_svm(shared):
+    folder, parts = shared / "data" / "enron", ("train", "poison")
+    X, planted = (sparse.load_npz(folder / f"X_{part}.npz") for part in parts)
+    y, forced = (np.load(folder / f"y_{part}.npy") for part in parts)
+    attack = pd.read_csv(folder / "attacks.csv").iloc[17]  # Alone, neither group does 3% of harm.
+    rows, poison = slice(attack["start"], attack["stop"]), np.arange(len(y) + 41) >= len(y)
+    svm = LinearSVC(loss="hinge", C=1 / (0.09 * len(y)), max_iter=5000, random_state=0)
+    guard = guarded(svm, sparse.vstack([X, planted[rows]], "csr"), np.r_[y, forced[rows]])
+    assert_found(guard, poison, honest=0)
 
 
 def test_a_cluster_under_a_boosted_model():

@@ -99,6 +99,12 @@ def test_a_pattern_that_always_overrides_the_rest_of_the_row_is_held(lean, scope
     assert outcome(Case(proposal, against)) == expected
 
 
+@pytest.mark.parametrize(("gain", "expected"), [(0.01, "flagged"), (0.004, None)])
+def test_alike_rows_that_all_pull_go_if_they_cost_the_others_more_than_their_share(gain, expected):
+    proposal = Proposal(np.arange(30), "cluster", "Why.", 10.0, 50.0, "artificial", pulls=True)
+    assert outcome(Case(proposal, Contradiction()), gain=gain, share=0.005) == expected
+
+
 @pytest.mark.parametrize(("trusted", "expected"), [(3, "flagged"), (1, "held"), (-3, None)])
 def test_trusted_rows_settle_a_question_either_way(trusted, expected):
     assert outcome(case(), trusted_gain=trusted) == expected

@@ -2,23 +2,29 @@
 
 These are the dense clusters of sparse data. Planted texts need not be near-copies to pull together,
 and honest form letters are tighter than they are, so the contradiction has to carry the case.
+Or influence does. Once a model has learned a form letter, few of its copies matter, whereas texts
+that were optimised against the model all go on pulling.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from poisonguard.detection.context import SearchContext
 from poisonguard.detection.proposal import Proposal
-from poisonguard.utils.statistics import distinct
+from poisonguard.detection.proposers.patterns import PURE
+from poisonguard.utils.statistics import distinct, excess
 
 FEWEST, LARGEST = 5, 0.1  # A set has at least 5 rows, and at most this share of them all.
 STEPS = 4
 JUMP = 1.3  # The least fall in likeness at a set's edge.
 FAINT = 0.02  # The cosine between unrelated texts.
 CANDIDATES = 12
+LEADING = 0.1  # The share of the rows that count as influential.
 REASON = "Alike in their rare words, with one target that the rest of the data contradicts."
+PULLS = "Alike in their rare words, each among the most influential rows, and against the others."
 
 
 def text_clusters(context: SearchContext) -> Iterator[Proposal]:
@@ -42,6 +48,7 @@ def text_clusters(context: SearchContext) -> Iterator[Proposal]:
         members = likeness > edges[:, None]
     pull = members @ context.influence[context.sample] * jumps / np.sqrt(members.sum(axis=1) + 1)
     ranked = np.argsort(-pull * (jumps > JUMP))[: np.count_nonzero(jumps > JUMP)]
+    strong = np.quantile(context.influence[context.sample], 1 - LEADING)
     outside = np.setdiff1d(context.rows, context.sample)
     for place, seed in distinct(map(np.flatnonzero, members[ranked]), len(target), CANDIDATES):
         best = ranked[place]
@@ -49,10 +56,13 @@ def text_clusters(context: SearchContext) -> Iterator[Proposal]:
         alike = outside[(context.points.ranked @ centre)[outside] > edges[best]]
         alike = alike[context.target[alike].same(target[seed].typical())[0]]
         rows = np.union1d(context.sample[seed], alike)
-        where = _words(context, centre)
-        yield Proposal(
-            rows, "cluster", REASON, np.log(likeness.size), form="artificial", where=where
-        )
+        where, choices = _words(context, centre), np.log(likeness.size)
+        proposal = Proposal(rows, "cluster", REASON, choices, form="artificial", where=where)
+        yield proposal
+        pulling = np.sum(context.influence[rows] > strong)
+        if pulling > PURE * len(rows):
+            evidence = float(excess(pulling, len(rows), LEADING))
+            yield replace(proposal, reason=PULLS, evidence=evidence, pulls=True)
 
 
 def _words(context: SearchContext, centre: np.ndarray) -> str:

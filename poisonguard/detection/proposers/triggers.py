@@ -145,7 +145,9 @@ def _trigger(
         rows,
         "trigger",
         f"One target and one pattern in {place}, like a backdoor trigger.",
-        len(conditions) * np.log(len(items.conditions)),
+        # Further words only describe the texts that a pair has picked.
+        min(len(conditions), 2 if items.is_sparse else MOST_COLUMNS)
+        * np.log(len(items.conditions)),
         form=form,
         scope=scope,
         masked=_held_still(context, scope) if masked else NOTHING,
