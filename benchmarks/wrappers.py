@@ -1,10 +1,11 @@
 """What `threshold="auto"` costs where influence is estimated, and how good the estimates are.
 
-python benchmarks/wrappers.py [WORD ...] [--seed N] [--truth]
+python benchmarks/wrappers.py [WORD ...] [--seed N] [--truth] [--jobs N]
 
 Only the cases whose name holds one of the words are run. Times are CPU times, in plain fits of the
 same model. With --truth, the scores are compared with real refits: the rank correlation on 40
 random rows, and the share of the 10 highest whose real shift beats nine in ten of those.
+With --jobs, the guard is also timed by the clock, alone and with that many workers.
 """
 
 import argparse
@@ -19,9 +20,11 @@ from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, TunedThresholdClassifierCV
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
@@ -29,6 +32,7 @@ from poisonguard import Influence, PoisonGuard
 from poisonguard.data.dataset import Dataset
 from poisonguard.estimators.predictions import distance, output_of, predictions
 
+VOCABULARY = 30_000
 LOGISTIC = LogisticRegression(max_iter=1000)
 SMOOTH = [("logistic", LOGISTIC), ("bayes", GaussianNB())]
 MEMBERS = [*SMOOTH, ("forest", ensemble.RandomForestClassifier(random_state=0))]
@@ -44,6 +48,8 @@ CASES = {
     "logistic, wide": (LOGISTIC, 6000, 1500, 2),
     "logistic, 100 classes": (LOGISTIC, 10_000, 50, 100),
     "logistic, 1,000 classes": (LOGISTIC, 10_000, 50, 1000),
+    "texts of 2,000 words": (make_pipeline(TfidfVectorizer(), LOGISTIC), 1000, 2000, 2),
+    "no formula, AdaBoost": (ensemble.AdaBoostClassifier(random_state=0), 1500, 20, 2),
     "booster, LightGBM": (LGBMClassifier(verbose=-1, n_jobs=1), 200_000, 50, 2),
     "booster, XGBoost": (XGBClassifier(n_jobs=1), 200_000, 50, 2),
     "booster, CatBoost": (CatBoostClassifier(**CAT), 200_000, 50, 2),
@@ -68,13 +74,30 @@ def fidelity(model, X, y, scores, seed):
     return f" {spearmanr(scores[rows], random).statistic:.2f} | {high:.0%} |"
 
 
-def measure(name, seed, truth):
+def texts(rows, words, seed):
+    """Words by Zipf's law, a little more or less common in each of two classes."""
+    rng, y = np.random.default_rng(seed), np.arange(rows) % 2
+    rates = rng.lognormal(0, 0.1, (2, VOCABULARY)) / np.arange(1, VOCABULARY + 1)
+    drawn = (rng.choice(VOCABULARY, words, p=rates[k] / rates[k].sum()) for k in y)
+    return [" ".join(f"w{word}" for word in each) for each in drawn], y
+
+
+def by_the_clock(model, X, y, jobs):
+    start = time.perf_counter()
+    PoisonGuard(model, n_jobs=jobs, random_state=0).fit(X, y)
+    return time.perf_counter() - start
+
+
+def measure(name, seed, truth, jobs):
     model, rows, columns, classes = CASES[name]
     shape = {
         "n_informative": 10 if classes == 2 else 30,
         "n_clusters_per_class": 1 + (classes == 2),
     }
-    X, y = make_classification(rows, columns, n_classes=classes, random_state=seed, **shape)
+    if name.startswith("texts"):
+        X, y = texts(rows, columns, seed)
+    else:
+        X, y = make_classification(rows, columns, n_classes=classes, random_state=seed, **shape)
     model, fit = timed(lambda: clone(model).fit(X, y))
     if fit < 1:  # Once more, with everything imported.
         Influence.of(model, Dataset.of(X, y), quick=True)
@@ -84,6 +107,8 @@ def measure(name, seed, truth):
     line = (
         f"| {name} | {rows:,} × {columns:,} | {fit:.3f} s | {spent / fit:.1f} | {whole / fit:.1f} |"
     )
+    if jobs:  # The second time, the workers have started.
+        line += "".join(f" {by_the_clock(model, X, y, n):.1f} s |" for n in (1, jobs, jobs))
     print(line + (fidelity(model, X, y, scores, seed) if truth else ""), flush=True)
 
 
@@ -92,9 +117,10 @@ if __name__ == "__main__":
     parser.add_argument("words", nargs="*")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--truth", action="store_true")
+    parser.add_argument("--jobs", type=int)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     PoisonGuard(LOGISTIC).fit(*make_classification(500))  # Imports are not counted.
     for name in CASES:
         if any(word in name for word in given.words or [""]):
-            measure(name, given.seed, given.truth)
+            measure(name, given.seed, given.truth, given.jobs)
