@@ -38,11 +38,19 @@ def leading(is_new: np.ndarray, odds: np.ndarray, times: float) -> int:
     """How many first rows it takes until new ones are no longer `times` as common as expected.
 
     Each approved row stands for `odds` honest new ones. With `times` at 2, a new row before the
-    cut is more likely poison than not. A longer cut must be better by a standard error.
+    cut is more likely poison than not. A longer cut must be better by a standard error. Where drift
+    makes new rows common, a run of them is often luck, so each such stretch must gain two.
 
-    >>> leading(~np.isin(np.arange(14), [3, 10, 13]), np.ones(14), times=2)
-    10
+    >>> leading(~np.isin(np.arange(14), [3, 10, 13]), np.full(14, 0.5), times=2)
+    13
+    >>> leading(np.ones(14, bool), np.repeat([0.1, 2], 7), times=2)
+    7
     """
-    gain = np.where(is_new, 1, -times * odds).cumsum()
-    variance = np.where(is_new, 0, odds + (times * odds) ** 2).cumsum()
-    return int(np.r_[0, gain - np.sqrt(variance)].argmax())
+    gain = np.r_[0, np.where(is_new, 1, -times * odds).cumsum()]
+    noise = np.r_[0, np.where(is_new, 0, odds + (times * odds) ** 2).cumsum()]
+    luck = np.r_[0, (np.maximum(times * odds - 1, 0) * (1 + times * odds * ~is_new)).cumsum()]
+    gain, cut = gain[: (gain - np.sqrt(noise)).argmax() + 1], 0
+    for end in np.flatnonzero(gain >= np.maximum.accumulate(gain)):
+        if gain[end] - gain[cut] > 2 * np.sqrt(luck[end] - luck[cut]):
+            cut = int(end)
+    return cut

@@ -10,6 +10,7 @@ from poisonguard.detection.approved import evidence
 from poisonguard.detection.approved.comparison import MOSTLY_POISON, Cause, Comparison, Suspects
 from poisonguard.detection.approved.expectation import FITTED_ROWS
 from poisonguard.detection.features import Points
+from poisonguard.detection.proposers.triggers import RARE
 from poisonguard.detection.reference.ridge import Line
 from poisonguard.utils import statistics
 
@@ -154,7 +155,8 @@ def settled(rows: Comparison, found: Suspects) -> Suspects:
     stamped = (X[:, stamp] == middle[stamp]).all(axis=1) & _same_answer(rows, found.rows)
     joining = np.setdiff1d(np.flatnonzero(stamped & rows.is_new & rows.open), found.rows)
     honest = np.sum(stamped & ~rows.is_new) * rows.is_new.sum() / len(old)
-    if not stamp or len(joining) < MOSTLY_POISON * honest:
+    is_common = (old[:, stamp] == middle[stamp]).all(axis=1).mean() > RARE  # Such as a zero.
+    if is_common or len(joining) < MOSTLY_POISON * honest:
         return found
     return replace(found, rows=np.r_[found.rows, joining])
 
