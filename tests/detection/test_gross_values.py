@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -98,3 +99,16 @@ def test_a_table_too_small_to_search_waits_for_a_person():
     guard = guarded(Ridge(), np.arange(9.0)[:, None], np.r_[np.arange(8.0), 1e6])
     assert guard.held_.all()
     assert not guard.report_.passed
+
+
+@pytest.mark.parametrize("typos", [0, 6])
+def test_a_mostly_empty_column_is_judged_by_its_known_cells(typos):
+    """Film budgets: a few are known, and most of those are large round sums."""
+    rng = np.random.default_rng(0)
+    budget = np.r_[rng.integers(1, 60, 130) * 1e6, rng.lognormal(12, 1.5, 270).round(-2)]
+    X = pd.DataFrame({"budget": np.r_[np.full(3600, np.nan), budget], "age": rng.normal(size=4000)})
+    y = X["budget"].fillna(0) / 1e6 + X["age"] + rng.normal(size=4000)
+    bad = np.arange(3600, 3600 + typos)
+    X.loc[bad, "budget"] = -9e12
+    model = make_pipeline(SimpleImputer(strategy="median"), StandardScaler(), Ridge())
+    assert np.flatnonzero(guarded(model, X, y).flagged_).tolist() == bad.tolist()

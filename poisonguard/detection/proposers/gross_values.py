@@ -138,13 +138,13 @@ def _columns(context: SearchContext) -> Iterator[tuple[str, np.ndarray]]:
 
 def _gaps(values: np.ndarray) -> Iterator[Gap]:
     """Values too far from the median, and in a column of amounts those too close to zero."""
-    known = np.isfinite(values)
-    if not known.any():
+    if not (known := np.isfinite(values)).all():  # Empty cells say nothing of what is usual.
+        places = np.flatnonzero(known)
+        yield from (replace(gap, places=places[gap.places]) for gap in _gaps(values[places]))
         return
-    if len(values) > 4 * SAMPLE_ROWS and known.all() and _is_compact(values):
+    if not len(values) or (len(values) > 4 * SAMPLE_ROWS and _is_compact(values)):
         return
-    middle = np.median(values[known])
-    values = np.where(known, values, middle)
+    middle = np.median(values)
     yield from filter(None, (gap_in(np.abs(values - middle)), _rescaled(np.abs(values))))
     # Amounts thin out slowly toward zero, so that side asks for wider gaps.
     if values.min() >= 0 < middle and (gap := gap_in(over(values / middle) ** (2 / 3))):
