@@ -11,7 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from poisonguard.detection.decision import BAR
-from poisonguard.detection.proposers.gross_values import gap_in
+from poisonguard.detection.proposers.gross_values import gap_in, gross_values
+from tests.detection.helpers import context_of
 from tests.guard.helpers import guarded, table
 
 
@@ -101,14 +102,12 @@ def test_a_table_too_small_to_search_waits_for_a_person():
     assert not guard.report_.passed
 
 
-@pytest.mark.parametrize("typos", [0, 6])
-def test_a_mostly_empty_column_is_judged_by_its_known_cells(typos):
-    """Film budgets: a few are known, and most of those are large round sums."""
-    rng = np.random.default_rng(0)
-    budget = np.r_[rng.integers(1, 60, 130) * 1e6, rng.lognormal(12, 1.5, 270).round(-2)]
-    X = pd.DataFrame({"budget": np.r_[np.full(3600, np.nan), budget], "age": rng.normal(size=4000)})
-    y = X["budget"].fillna(0) / 1e6 + X["age"] + rng.normal(size=4000)
-    bad = np.arange(3600, 3600 + typos)
-    X.loc[bad, "budget"] = -9e12
-    model = make_pipeline(SimpleImputer(strategy="median"), StandardScaler(), Ridge())
-    assert np.flatnonzero(guarded(model, X, y).flagged_).tolist() == bad.tolist()
+@pytest.mark.parametrize(("large", "is_fault"), [(130, False), (6, True)])
+def test_a_mostly_empty_column_is_judged_by_its_known_cells(large, is_fault):
+    """A third of the known budgets are a kind of film, though they are 3% of all rows."""
+    rng, rows = np.random.default_rng(0), np.arange(3600, 3600 + large)
+    budget = np.r_[np.full(3600, np.nan), rng.uniform(1e5, 5e5, 400)]
+    budget[rows] = rng.uniform(2e7, 6e7, large)
+    X = pd.DataFrame({"budget": budget, "age": rng.normal(size=4000)})
+    context = context_of(make_pipeline(SimpleImputer(), Ridge()), X, rng.normal(size=4000))
+    assert [each.rows.tolist() for each in gross_values(context)] == [rows.tolist()] * is_fault
