@@ -39,9 +39,21 @@ class View:
 
     def ball(self, centre: np.ndarray, radius: float, rows: np.ndarray) -> np.ndarray:
         """Those of `rows`, in the sample or not, within `radius` of `centre`."""
+        radius *= 1.0001  # The margin covers rounding in float32.
         blocks = np.array_split(rows, len(rows) // BLOCK_ROWS + 1)
-        gaps = np.concatenate([distances(centre, self._of(block))[0] for block in blocks])
-        return rows[gaps <= radius * 1.0001]  # The margin covers rounding in float32.
+        if len(blocks) > 1:
+            blocks = self._boxed(blocks, centre, radius)
+        return np.concatenate([b[distances(centre, self._of(b))[0] <= radius] for b in blocks])
+
+    def _boxed(
+        self, blocks: list[np.ndarray], centre: np.ndarray, radius: float
+    ) -> list[np.ndarray]:
+        """The rows that no one column puts outside a ball. That spares the others their ranks."""
+        values, offsets = self.points.scaled[self.sample], self.coordinates - centre
+        low = values.max(axis=0, where=offsets < -radius, initial=-np.inf)
+        high = values.min(axis=0, where=offsets > radius, initial=np.inf)
+        cells = (self.points.scaled[block] for block in blocks)
+        return [b[((x > low) & (x < high)).all(axis=1)] for b, x in zip(blocks, cells, strict=True)]
 
     def _of(self, rows: np.ndarray) -> np.ndarray:
         if self.by_rank:
