@@ -55,11 +55,9 @@ def linear_chance(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        # Light weights strengthen the penalty, whose parameter differs between releases.
-        model = LogisticRegression(max_iter=60, tol=1e-3).fit(
-            Z[rows], classes, np.full(len(rows), 0.3)
-        )
-    return model.predict_proba(Z[on])[:, 0]
+        # Smaller values strengthen the penalty, whose parameter differs between releases.
+        model = LogisticRegression(max_iter=60, tol=1e-3).fit(0.55 * Z[rows], classes)
+    return model.predict_proba(0.55 * Z[on])[:, 0]
 
 
 def smoothed(

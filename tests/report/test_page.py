@@ -97,7 +97,7 @@ def test_the_page_opens_with_the_outcome_and_has_every_section(report, page):
     held = report.held.sum()
     headline = f"Blocked: 5 of 600 rows (0.8%) flagged and removed, {held} held for review."
     assert re.search("<h1>(.*)</h1>", page)[1] == headline
-    assert report.reasons[0] in readable(page)
+    assert re.sub("`(.*)`", r"<code>\1</code>", report.reasons[0]) in readable(page)
     assert re.findall("<h2>(.*)</h2>", page) == [
         "Findings",
         "Records",

@@ -153,6 +153,8 @@ def test_a_server_that_freezes_part_way_leaves_no_audit(server, gated_server, mo
 
 
 @pytest.mark.parametrize("one_run", [False, True])
+# When two writers insert one tag, MLflow tries again and succeeds, but SQLAlchemy warns.
+@pytest.mark.filterwarnings("ignore:New instance <SqlTag")
 def test_concurrent_fits_do_not_mix(store, one_run):
     shared = store.create_run(os.environ["MLFLOW_EXPERIMENT_ID"]).info.run_id if one_run else None
 
