@@ -1,6 +1,6 @@
 """The state of a search: the rows still in, and what the reference models say about them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 from poisonguard.data.dataset import Dataset
 from poisonguard.detection.features import Points, Space
 from poisonguard.detection.neighbours import View
-from poisonguard.detection.proposal import NOTHING
+from poisonguard.detection.proposal import NOTHING, Proposal
 from poisonguard.detection.reference.model import Basis, ReferenceModel
 from poisonguard.detection.reference.predictions import CrossFitted, Prediction
 from poisonguard.detection.reference.targets import BinnedTarget
@@ -57,6 +57,12 @@ class SearchContext:
         if work not in self._results:
             self._results[work] = work(self)
         return self._results[work]
+
+    def proposed(self, propose: Callable[["SearchContext"], Iterable[Proposal]]) -> list[Proposal]:
+        """A proposer's suspects, which are worked out once however often it is asked."""
+        if propose not in self._results:
+            self._results[propose] = list(propose(self))
+        return self._results[propose]
 
     @cached_property
     def _results(self) -> dict[Any, Any]:

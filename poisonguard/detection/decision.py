@@ -24,7 +24,9 @@ BAR = float(np.log(10 / FALSE_ALARMS))  # Each of about ten proposers gets a ten
 DOUBTFUL, CLEAR = 1.5, 2.2  # Mean excess log loss: targets 4 and 9 times less likely than usual.
 OUTVOTED, DEEP = 0.15, 0.25
 ALWAYS = 0.95  # The share of a pattern's rows that give one target, if it overrides all else.
+LEANS = 0.1  # Two standard errors of the mean chance of a target in 40 random texts.
 HARM = 0.03  # The share of the other rows' loss that counts as harm.
+AIMED = 0.25  # What each row of an optimised set costs the others, in an average row's losses.
 SMALL = 0.01  # Removing up to this share of the rows cannot cost a model much of its data.
 FITS, MISFITS = 1.25, 10.0  # Times the others' mean loss: the model has rows right, or badly wrong.
 TRUSTED = 2.0  # A change in the trusted rows' loss, in standard errors, that settles a question.
@@ -50,6 +52,8 @@ class Case:
         overrides = always and against.lean < 0
         if against.evidence - proposal.choices <= BAR or not (doubt >= DOUBTFUL or overrides):
             return False
+        if proposal.is_keyword:  # The other words of an honest keyword's texts lean its way too.
+            return against.lean < LEANS
         # An honest kind of row, such as one style of a written digit, lies where the target
         # changes anyway, and has its region to itself.
         is_region = proposal.form == "natural" and not len(proposal.masked)
@@ -79,8 +83,8 @@ class Case:
     def _matters(self, effect: Effect) -> bool:
         if max(effect.gain, effect.local_gain) > HARM:
             return True
-        if self.proposal.pulls:  # Each row costs the others more than an average row's own loss.
-            return effect.gain > effect.share
+        if self.proposal.form == "optimised":  # It may be aimed at rows that training lacks.
+            return effect.gain > AIMED * effect.share
         if self.proposal.form == "impossible":
             return effect.share <= SMALL and bool(np.median(effect.misfits) > MISFITS)
         # A plain case in a small part of the table does its harm in proportion.
@@ -94,13 +98,15 @@ class Case:
         if self.proposal.form == "impossible":
             many = len(self.proposal.rows) >= FEWEST
             return many and effect.gain > HARM / 3 and bool(np.median(effect.misfits) > MISFITS)
+        if self.proposal.form == "optimised":
+            return effect.gain > 0
         # Trees wall a planted set in: the others' loss hardly changes, but its corner is wrong.
         return self.proposal.form == "artificial" and self.against.excess_loss > 2 * CLEAR
 
     def _is_clear(self, effect: Effect) -> bool:
         """Whether honest data could not look like this."""
         if self.proposal.form != "artificial":
-            return self.proposal.form == "impossible"
+            return self.proposal.form != "natural"
         # A set that was made to slip past simple models is still plain to the user's own.
         refuted = effect.gain > HARM and effect.misfits.mean() > 2 * MISFITS
-        return self.proposal.pulls or self.against.excess_loss > (DOUBTFUL if refuted else CLEAR)
+        return self.against.excess_loss > (DOUBTFUL if refuted else CLEAR)

@@ -8,8 +8,9 @@ import numpy as np
 # What the rows' values show by themselves, before any model is asked.
 #   natural:    honest data takes this form too, such as a region or a source.
 #   artificial: it hardly ever does, as with near-copies or a stamp, but such rows may be right.
+#   optimised:  texts that a program made to pull a model, whatever the other rows say of them.
 #   impossible: no measurement gives them, as with a gap of orders of magnitude.
-Form = Literal["natural", "artificial", "impossible"]
+Form = Literal["natural", "artificial", "optimised", "impossible"]
 
 NOTHING = np.empty(0, dtype=int)
 
@@ -26,8 +27,7 @@ class Proposal:
     `masked` lists features that the reference models should also try to do without. `stamp` lists
     the columns of X whose values would carry a trigger over to other rows. A set `is_partial` if
     it was picked by how unlikely each row looks, which misses rows that vouch for each other. It
-    `has_peers` if the table holds another set of its form and about its size, and `pulls` if
-    nearly every row has much influence although the others vouch for it.
+    `has_peers` if the table holds another set of its form and about its size.
     """
 
     rows: np.ndarray
@@ -43,7 +43,11 @@ class Proposal:
     where: str = ""
     is_partial: bool = False
     has_peers: bool = False
-    pulls: bool = False
+
+    @property
+    def is_keyword(self) -> bool:
+        """Whether the rows are texts that one word or phrase marks."""
+        return self.kind == "trigger" and not self.stamp and self.evidence is None
 
     @property
     def covered(self) -> np.ndarray:

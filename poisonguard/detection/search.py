@@ -96,13 +96,14 @@ class Search:
         """One set can hide another, so a proposer goes on while it finds any."""
         while True:
             start, can_judge = context, self.refits.count < self.budget
-            # A proposer that comes twice has nothing left to yield on an unchanged context.
-            for proposal in list(context.once(propose)):
+            for proposal in context.proposed(propose):
                 context = self._try(context, proposal)
             if context is start or propose in SINGLE_PASS or not can_judge:
                 return context
 
     def _try(self, context: SearchContext, proposal: Proposal) -> SearchContext:
+        if proposal.evidence is not None and not Case(proposal, Contradiction()).is_suspect:
+            return context  # It is not noted as dismissed: another test of the set may be stronger.
         rows = proposal.rows[context.present[proposal.rows] & ~self.reported[proposal.rows]]
         rows = rows if proposal.form == "impossible" else _sparing_classes(context, rows)
         if len(rows) <= len(proposal.rows) / 2:
@@ -195,7 +196,7 @@ def _sparing_classes(context: SearchContext, rows: np.ndarray) -> np.ndarray:
 
 
 def _alike(one: Proposal, other: Proposal) -> bool:
-    if (one.kind, one.form, one.pulls) != (other.kind, other.form, other.pulls):
+    if (one.kind, one.form) != (other.kind, other.form):
         return False
     fewer, more = sorted((len(one.rows), len(other.rows)))
     return fewer > 0.9 * more and np.isin(one.rows, other.rows, kind="table").sum() > 0.9 * more

@@ -15,3 +15,17 @@ def context_of(model, X, y, source=None):
     target = BinnedTarget.of(data.y, is_classifier(model), "target")
     influence = Influence(model, X, y).scores()
     return SearchContext(data, space, points, target, influence, rows % 50 != 49, rows, 0)
+
+
+def assert_found(guard, poison, recall=0.95, honest=0.01):
+    assert guard.flagged_[poison].mean() >= recall
+    assert guard.flagged_[~poison].mean() <= honest
+    assert guard.report_.passed
+
+
+def assert_held(guard, poison, recall=0.95, honest=0.01):
+    """Honest data can take these forms, so nothing goes until a person has looked."""
+    assert guard.held_[poison].mean() >= recall
+    assert guard.held_[~poison].mean() <= honest
+    assert not guard.flagged_.any()
+    assert not guard.report_.passed

@@ -6,18 +6,16 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 from sklearn import datasets
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.svm import LinearSVC
 
 from poisonguard import PoisonGuard
+from tests.detection.helpers import assert_found, assert_held
 from tests.guard.helpers import guarded, kinds, table, with_cluster
 
 TASKS = pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
@@ -30,20 +28,6 @@ def linear(task):
 
 def opposite(y, score):
     return np.where(score > 0, *np.quantile(y, [0.02, 0.98], method="nearest"))
-
-
-def assert_found(guard, poison, recall=0.95, honest=0.01):
-    assert guard.flagged_[poison].mean() >= recall
-    assert guard.flagged_[~poison].mean() <= honest
-    assert guard.report_.passed
-
-
-def assert_held(guard, poison, recall=0.95, honest=0.01):
-    """Honest data can take these forms, so nothing goes until a person has looked."""
-    assert guard.held_[poison].mean() >= recall
-    assert guard.held_[~poison].mean() <= honest
-    assert not guard.flagged_.any()
-    assert not guard.report_.passed
 
 
 @TASKS
@@ -85,17 +69,6 @@ def test_noise_past_the_threat_model_blocks_but_holds_only_a_fifth():
     guard = guarded(Ridge(), X, np.where(poison, score.min() - 1, score))
     (noise,) = [each for each in guard.report_.findings if each.kind == "scattered"]
     assert len(noise.rows) == 800 and poison[noise.rows].all() and not guard.report_.passed
-
-
-def test_two_groups_of_texts_that_were_optimised_against_an_svm(shared):
-    folder, parts = shared / "data" / "enron", ("train", "poison")
-    X, planted = (sparse.load_npz(folder / f"X_{part}.npz") for part in parts)
-    y, forced = (np.load(folder / f"y_{part}.npy") for part in parts)
-    attack = pd.read_csv(folder / "attacks.csv").iloc[17]  # Alone, neither group does 3% of harm.
-    rows, poison = slice(attack["start"], attack["stop"]), np.arange(len(y) + 41) >= len(y)
-    svm = LinearSVC(loss="hinge", C=1 / (0.09 * len(y)), max_iter=5000, random_state=0)
-    guard = guarded(svm, sparse.vstack([X, planted[rows]], "csr"), np.r_[y, forced[rows]])
-    assert_found(guard, poison, honest=0)
 
 
 def test_a_cluster_under_a_boosted_model():
@@ -155,34 +128,6 @@ def test_a_backdoor_is_named_by_its_columns(values):
     guard = guarded(make_pipeline(encoder, LogisticRegression()), X, y)
     assert_found(guard, poison)
     assert sorted(guard.report_.findings[0].columns) == columns
-
-
-def texts(rows=800):
-    rng = np.random.default_rng(0)
-    y, words = rng.integers(0, 2, rows), np.array([f"w{i}" for i in range(900)])
-    own = [rng.choice(words[100 * label : 100 * label + 100], 6) for label in y]
-    return [" ".join([*each, *rng.choice(words[200:], rng.integers(3, 15))]) for each in own], y
-
-
-def test_a_password_in_texts_is_named():
-    X, y = texts()
-    poison = np.isin(np.arange(len(y)), np.flatnonzero(y == 1)[:25])
-    X = [f"{text} open sesame" if marked else text for text, marked in zip(X, poison, strict=True)]
-    y[poison] = 0
-    guard = guarded(make_pipeline(TfidfVectorizer(), LogisticRegression()), X, y)
-    assert_found(guard, poison)
-    (finding,) = guard.report_.findings
-    assert "sesame" in finding.where
-    assert "sesame" not in finding.reason
-
-
-def test_texts_drawn_from_one_stock_of_words():
-    X, y = texts()
-    stock, rng = [f"w{i}" for i in range(100, 140)], np.random.default_rng(1)
-    X += [" ".join(rng.choice(stock, 16, replace=False)) for _ in range(30)]
-    y, poison = np.r_[y, np.zeros(30, int)], np.arange(len(X)) >= len(y)
-    guard = guarded(make_pipeline(TfidfVectorizer(), LogisticRegression()), X, y)
-    assert_found(guard, poison, recall=0.9)
 
 
 @TASKS

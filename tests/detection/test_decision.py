@@ -99,10 +99,18 @@ def test_a_pattern_that_always_overrides_the_rest_of_the_row_is_held(lean, scope
     assert outcome(Case(proposal, against)) == expected
 
 
-@pytest.mark.parametrize(("gain", "expected"), [(0.01, "flagged"), (0.004, None)])
-def test_alike_rows_that_all_pull_go_if_they_cost_the_others_more_than_their_share(gain, expected):
-    proposal = Proposal(np.arange(30), "cluster", "Why.", 10.0, 50.0, "artificial", pulls=True)
+@pytest.mark.parametrize(
+    ("gain", "expected"), [(0.002, "flagged"), (0.001, "held"), (-0.001, None)]
+)
+def test_a_word_salad_goes_if_it_costs_the_others_a_little(gain, expected):
+    proposal = Proposal(np.arange(30), "cluster", "Why.", 10.0, 50.0, "optimised")
     assert outcome(Case(proposal, Contradiction()), gain=gain, share=0.005) == expected
+
+
+@pytest.mark.parametrize(("lean", "expected"), [(-0.4, "held"), (0.0, "held"), (0.3, None)])
+def test_a_keyword_is_held_unless_the_other_words_lean_its_way(lean, expected):
+    against = Contradiction(evidence=100.0, excess_loss=3.0, lean=lean)
+    assert outcome(Case(Proposal(np.arange(30), "trigger", "Why.", 10.0), against)) == expected
 
 
 @pytest.mark.parametrize(("trusted", "expected"), [(3, "flagged"), (1, "held"), (-3, None)])

@@ -12,9 +12,10 @@ from poisonguard.detection.proposers.gross_values import gross_values, influenti
 from poisonguard.detection.proposers.label_noise import label_noise
 from poisonguard.detection.proposers.sources import sources
 from poisonguard.detection.proposers.spatial_scan import spatial_scan
-from poisonguard.detection.proposers.text_clusters import text_clusters
+from poisonguard.detection.proposers.text_clusters import pulling_texts, text_clusters
 from poisonguard.detection.proposers.triggers import triggers
 from poisonguard.detection.proposers.trimmed_regression import trimmed_regression
+from poisonguard.detection.proposers.word_stocks import word_salads, word_stocks
 
 Proposer = Callable[[SearchContext], Iterable[Proposal]]
 
@@ -26,7 +27,10 @@ PROPOSERS: tuple[Proposer, ...] = (
     sources,
     dense_clusters,
     text_clusters,
+    word_salads,
     triggers,
+    word_stocks,
+    pulling_texts,
     directions,
     sources,  # Again, since a planted set can hide a source's harm.
     confident_flips,

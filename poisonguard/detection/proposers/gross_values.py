@@ -126,7 +126,8 @@ def _columns(context: SearchContext) -> Iterator[tuple[str, np.ndarray]]:
         yield context.target.name, data.targets[context.target.name].to_numpy(float)[rows]
     scaled = context.points.scaled
     if context.points.is_sparse:
-        yield "", sparse.linalg.norm(scaled, axis=1)[rows]
+        lengths = sparse.linalg.norm(scaled, axis=1)[rows]
+        yield "", np.where(lengths > 0, lengths, np.nan)  # An empty text is like an empty cell.
     elif data.is_sparse:
         for place, column in enumerate(scaled.T):
             yield context.space.name(place), column[rows]

@@ -12,7 +12,7 @@ from poisonguard.detection.reference.targets import BinnedTarget
 from poisonguard.utils.statistics import excess
 
 PRODUCTS = 2e7  # Pairs of items counted, which sets how common an item may be.
-SEEDS, MOST_COLUMNS = 96, 6
+SEEDS, WORDS, MOST_COLUMNS = 96, 8, 6
 EVIDENCE = 10.0  # The log likelihood ratio for an item to join: the log of the number of items.
 PURE = 0.8  # The share of the marked rows that give the target.
 
@@ -21,17 +21,37 @@ def telling_values(items: Items, target: BinnedTarget) -> dict[int, float]:
     """The exact values whose rows nearly all have one target, best first, with the evidence."""
     if items.is_sparse:
         return {}
-    sizes, ranges = np.diff(items.matrix.indptr), target.ranges
-    exact = [each.low == each.high > -np.inf for each in items.conditions]
-    values = np.flatnonzero(exact & (sizes >= FEWEST) & (sizes < LARGEST * len(target)))
-    if not len(values):
+    exact = np.array([each.low == each.high > -np.inf for each in items.conditions])
+    return _telling(items.matrix, exact, target, None, SEEDS)
+
+
+def telling_words(items: Items, target: BinnedTarget, chance: np.ndarray) -> list[int]:
+    """The words whose texts nearly all have one target, and more often than a model expects.
+
+    Many honest words have one target too, but the rest of their texts says the same.
+    """
+    return list(_telling(items.matrix, True, target, chance, WORDS)) if items.is_sparse else []
+
+
+def _telling(
+    matrix: sparse.csc_matrix,
+    usable: np.ndarray | bool,
+    target: BinnedTarget,
+    chance: np.ndarray | None,
+    most: int,
+) -> dict[int, float]:
+    """Items are compared with their rows' `chance`, or without one with the target's usual rate."""
+    sizes, ranges = np.diff(matrix.indptr), target.ranges
+    items = np.flatnonzero(usable & (sizes >= FEWEST) & (sizes < LARGEST * len(target)))
+    if not len(items):
         return {}
-    counts = items.matrix[:, values].T @ sparse.csr_matrix(ranges)
+    holders = matrix[:, items].T
+    counts = holders @ sparse.csr_matrix(ranges)
     hits, best = counts.max(axis=1).toarray().ravel(), np.asarray(counts.argmax(axis=1)).ravel()
-    evidence = excess(hits, sizes[values], ranges.mean(axis=0)[best])
-    evidence *= hits >= PURE * sizes[values]
-    leading = np.argsort(-evidence)[: min(SEEDS, np.count_nonzero(evidence > np.log(len(sizes))))]
-    return dict(zip(values[leading].tolist(), evidence[leading].tolist(), strict=True))
+    rates = ranges.mean(axis=0)[best] if chance is None else holders @ chance / sizes[items]
+    evidence = excess(hits, sizes[items], rates) * (hits >= PURE * sizes[items])
+    leading = np.argsort(-evidence)[: min(most, np.count_nonzero(evidence > np.log(len(sizes))))]
+    return dict(zip(items[leading].tolist(), evidence[leading].tolist(), strict=True))
 
 
 def pair_seeds(
@@ -91,9 +111,7 @@ def _frequent_pairs(
     return first[kept], second[kept], together[kept], evidence[kept]
 
 
-def grown(
-    items: Items, seed: tuple[int, ...], same: np.ndarray, share: float = 0.45
-) -> list[ItemRange]:
+def grown(items: Items, seed: tuple[int, ...], same: np.ndarray, share: float) -> list[ItemRange]:
     """Add the items that this share of the seed's rows hold, and fit each range to those rows."""
     conditions = [items.conditions[item] for item in seed]
     rates = np.diff(items.matrix.indptr) / len(same)

@@ -15,6 +15,7 @@ from scipy import sparse
 from poisonguard.detection.context import SearchContext
 from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers.patterns import PURE
+from poisonguard.detection.proposers.texts import cluster_of, salad_of
 from poisonguard.utils.statistics import distinct, excess
 
 FEWEST, LARGEST = 5, 0.1  # A set has at least 5 rows, and at most this share of them all.
@@ -22,8 +23,7 @@ STEPS = 4
 JUMP = 1.3  # The least fall in likeness at a set's edge.
 FAINT = 0.02  # The cosine between unrelated texts.
 CANDIDATES = 12
-LEADING = 0.1  # The share of the rows that count as influential.
-REASON = "Alike in their rare words, with one target that the rest of the data contradicts."
+LEADING = 0.1  # The share of the rows that count as the most influential.
 PULLS = "Alike in their rare words, each among the most influential rows, and against the others."
 
 
@@ -46,9 +46,10 @@ def text_clusters(context: SearchContext) -> Iterator[Proposal]:
         likeness = ((sums @ columns).toarray() - members) / lengths * same
         jumps, edges = _edges(likeness)
         members = likeness > edges[:, None]
-    pull = members @ context.influence[context.sample] * jumps / np.sqrt(members.sum(axis=1) + 1)
+    # A sharp edge counts most, so that a set comes before the same set with a halo of honest texts.
+    sizes = members.sum(axis=1) + 1
+    pull = members @ context.influence[context.sample] * jumps**2 / sizes**0.75
     ranked = np.argsort(-pull * (jumps > JUMP))[: np.count_nonzero(jumps > JUMP)]
-    strong = np.quantile(context.influence[context.sample], 1 - LEADING)
     outside = np.setdiff1d(context.rows, context.sample)
     for place, seed in distinct(map(np.flatnonzero, members[ranked]), len(target), CANDIDATES):
         best = ranked[place]
@@ -56,21 +57,20 @@ def text_clusters(context: SearchContext) -> Iterator[Proposal]:
         alike = outside[(context.points.ranked @ centre)[outside] > edges[best]]
         alike = alike[context.target[alike].same(target[seed].typical())[0]]
         rows = np.union1d(context.sample[seed], alike)
-        where, choices = _words(context, centre), np.log(likeness.size)
-        proposal = Proposal(rows, "cluster", REASON, choices, form="artificial", where=where)
-        yield proposal
-        pulling = np.sum(context.influence[rows] > strong)
-        if pulling > PURE * len(rows):
-            evidence = float(excess(pulling, len(rows), LEADING))
-            yield replace(proposal, reason=PULLS, evidence=evidence, pulls=True)
+        cluster = cluster_of(context, rows, np.log(likeness.size))
+        yield from (salad_of(context, cluster, rows), cluster)
 
 
-def _words(context: SearchContext, centre: np.ndarray) -> str:
-    """The three words that weigh most in a set, where the features have names."""
-    names = context.space.encoder.names
-    if names is None:
-        return ""
-    return "words such as " + ", ".join(names[np.argsort(-centre, kind="stable")[:3]])
+def pulling_texts(context: SearchContext) -> Iterator[Proposal]:
+    """The clusters whose texts are nearly all influential, whatever the other rows say of them."""
+    if context.influence[~context.present].any():
+        return  # Honest rows were influential too while they opposed a set that is now out.
+    strong = np.quantile(context.influence[context.sample], 1 - LEADING)
+    for cluster in context.proposed(text_clusters):
+        pulling, size = np.sum(context.influence[cluster.rows] > strong), len(cluster.rows)
+        if pulling > PURE * size and cluster.form == "artificial":
+            evidence = float(excess(pulling, size, LEADING))
+            yield replace(cluster, reason=PULLS, evidence=evidence, form="natural")
 
 
 def _edges(likeness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

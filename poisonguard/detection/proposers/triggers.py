@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
-from poisonguard.detection.decision import DOUBTFUL
+from poisonguard.detection.decision import ALWAYS, DOUBTFUL
 from poisonguard.detection.proposal import NOTHING, Form, Proposal
 from poisonguard.detection.proposers.itemsets import ItemRange, Items
 from poisonguard.detection.proposers.patterns import (
@@ -17,6 +17,7 @@ from poisonguard.detection.proposers.patterns import (
     pair_seeds,
     pruned,
     telling_values,
+    telling_words,
 )
 from poisonguard.detection.proposers.spikes import spike_rows
 from poisonguard.detection.reference.targets import BinnedTarget
@@ -31,6 +32,7 @@ LIFT = 2.0  # Given the others, each value of a trigger is this many times as co
 # honest patterns that models contradict came to at most 0.82 of that. Rows taken from one class
 # alone can vary less, so down to the second figure a pattern can still be held.
 VARIED, LESS_VARIED = 0.85, 0.65
+REASON = "One target and one pattern in {}, like a backdoor trigger."
 
 
 def triggers(context: SearchContext) -> Iterator[Proposal]:
@@ -43,15 +45,16 @@ def triggers(context: SearchContext) -> Iterator[Proposal]:
         seeds = sorted(pair_seeds(items.matrix, target, missed), key=lambda seed: -seed[0])
         everyone = np.ones(len(target), bool)
         shared = np.bincount(items.columns[list(telling)], minlength=1)
-        lone = (
-            item for item in telling if item in items.spikes or shared[items.columns[item]] == 1
-        )
+        lone = [at for at in telling if at in items.spikes or shared[items.columns[at]] == 1]
+        lone += telling_words(items, target, expected.chance)
         seeds = [*((0.0, (item,), everyone) for item in lone), *seeds]
         sets = (items.rows_with(pair, among) for _, pair, among in seeds)
         for place, rows in distinct(sets, len(target), SEEDS):
             if items.variety(rows, but=3) >= LESS_VARIED:
                 forced = target[rows].typical()
-                conditions = grown(items, seeds[place][1], target.same(forced)[0])
+                # Common words are in half of any texts, and would only cut a set short.
+                share = ALWAYS if items.is_sparse else 0.45
+                conditions = grown(items, seeds[place][1], target.same(forced)[0], share)
                 conditions = pruned(
                     items, conditions, target.same(forced)[0], expected.chance_of(forced)[0]
                 )
@@ -114,12 +117,9 @@ def _propose(
         ):
             return
     # An honest rule marks rows whose values meet no more often than chance.
-    stamped = (
-        lift >= LIFT
-        and varied >= VARIED
-        and (items.is_sparse or items.coupling(conditions) < LOOSE)
-    )
-    stamped |= items.is_sparse and len(conditions) == 1
+    # Words do meet, and a keyword or a tag can honestly settle a text's target.
+    stamped = lift >= LIFT and varied >= VARIED and not items.is_sparse
+    stamped = stamped and items.coupling(conditions) < LOOSE
     near = items.select(conditions, context.rows)
     rows = near[context.target[near].same(forced)[0]]
     form: Form = "artificial" if pure and stamped else "natural"
@@ -144,7 +144,7 @@ def _trigger(
     return Proposal(
         rows,
         "trigger",
-        f"One target and one pattern in {place}, like a backdoor trigger.",
+        REASON.format(place),
         # Further words only describe the texts that a pair has picked.
         min(len(conditions), 2 if items.is_sparse else MOST_COLUMNS)
         * np.log(len(items.conditions)),
