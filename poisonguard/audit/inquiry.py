@@ -16,7 +16,7 @@ from poisonguard.data.dataset import Dataset
 from poisonguard.detection import above_threshold, find_poison
 from poisonguard.detection.limits import within_limits
 from poisonguard.errors import RefitError
-from poisonguard.estimators.fitting import refit, spare, tolerant
+from poisonguard.estimators.fitting import as_given, refit, spare, tolerant
 from poisonguard.estimators.predictions import distance, output_of, predictions
 from poisonguard.findings import Finding, Outcome, mask
 from poisonguard.utils.statistics import some
@@ -71,6 +71,11 @@ class Inquiry:
         change = predictions(self.first, spare(X, self.first)) - predictions(model, X)
         return float(distance(change, output_of(self.first), self.settings.norm).mean())
 
+    def fitted_on(self, rows: np.ndarray) -> Any | None:
+        """The user's model on the rows under this mask, if the inquiry has made that fit."""
+        is_made = self._last is not None and np.array_equal(rows, self._last[0])
+        return as_given(self._last[1], self.estimator) if self._last and is_made else None
+
     def _found(self, left: np.ndarray, influence: np.ndarray) -> list[Finding]:
         batch = self._on_new_rows(left)
         flagged, held = _with_outcome("flagged", batch), _with_outcome("held", batch)
@@ -98,7 +103,7 @@ class Inquiry:
         """Search the rows under the mask as a first fit would. Approval is no amnesty."""
         rows = np.flatnonzero(left)
         kept = (verdict for verdict in self.history.verdicts if verdict.keep)
-        found, refits = find_poison(
+        found, refits, cleaned = find_poison(
             self._fitted(left),
             self.data.take(left),
             influence[rows],
@@ -110,6 +115,8 @@ class Inquiry:
             verbose=self.settings.verbose,
         )
         self.refits += refits
+        if cleaned is not None:
+            self._last = np.isin(np.arange(len(left)), rows[cleaned[0]], kind="table"), cleaned[1]
         return [replace(finding, rows=rows[finding.rows]) for finding in found]
 
     def _passed_before(self, finding: Finding, influence: np.ndarray) -> bool:

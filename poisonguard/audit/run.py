@@ -64,7 +64,9 @@ def audit(
 
     flagged = mask((finding for finding in found if finding.outcome == "flagged"), len(data))
     refitting = settings.refit and bool(flagged.any())
-    final = _cleaned(estimator, data, gone, flagged) if refitting else first
+    final = inquiry.fitted_on(~(gone | flagged)) if refitting else first
+    if is_new := final is None:
+        final = _cleaned(estimator, data, gone, flagged)
     return final, Report(
         findings=(*sorted(found, key=lambda finding: -(finding.shift or 0.0)), *excluded),
         influence=influence,
@@ -77,7 +79,7 @@ def audit(
         trained_on_flagged=bool(flagged.any()) and not refitting,
         over_limit=over_limit,
         shift=inquiry.shift(final) if refitting else 0.0,
-        refits=inquiry.refits + refitting,
+        refits=inquiry.refits + is_new,
         schema_checked=settings.schema is not None,
         n_trusted=inquiry.n_trusted,
         verdicts=history.verdicts,

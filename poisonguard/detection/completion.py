@@ -11,6 +11,7 @@ from poisonguard.detection.context import SearchContext
 from poisonguard.detection.features import BLOCK_ROWS
 from poisonguard.detection.proposers.patterns import PURE
 from poisonguard.detection.proposers.spatial_scan import UNEXPECTED
+from poisonguard.utils.blocks import blocks
 
 STEPS = 4
 VOUCHED = 0.25  # Of a row's neighbours with the set's target, the share that is in the set.
@@ -19,11 +20,11 @@ POCKET = 1 / 16  # Growth past this share of the rows is following a curve that 
 
 def completed(context: SearchContext, rows: np.ndarray) -> np.ndarray:
     """The rows, and those with their target that lie among them and are unlikely without them."""
-    forest, fitted = context.flexible.model.forest, context.flexible.fitted
     forced = context.target[rows].typical()
     same = context.target.same(forced)[0]
-    if forest is None or same[rows].mean() < PURE:
+    if same[rows].mean() < PURE or (forest := context.flexible.model.forest) is None:
         return rows
+    fitted = context.flexible.fitted
 
     def joining(places: np.ndarray, leaves: sparse.csr_matrix) -> np.ndarray:
         own, alike = forest.average(leaves, np.c_[np.isin(fitted, rows), same[fitted]]).T
@@ -40,6 +41,6 @@ def completed(context: SearchContext, rows: np.ndarray) -> np.ndarray:
             break
         rows = np.union1d(rows, more)
     others = np.setdiff1d(context.rows[same[context.rows]], fitted)
-    blocks = (others[start : start + BLOCK_ROWS] for start in range(0, len(others), BLOCK_ROWS))
-    found = [joining(block, forest.leaves(context.points[block].ranked)) for block in blocks]
+    parts = blocks(others, 1, BLOCK_ROWS)
+    found = [joining(part, forest.leaves(context.points[part].ranked)) for part in parts]
     return np.unique(np.concatenate([rows, *found]))

@@ -107,6 +107,17 @@ class SearchContext:
     def trusted(self) -> np.ndarray:
         return np.arange(len(self.data), len(self.target))
 
+    @cached_property
+    def known(self) -> Points:
+        """The points that the reference models learn from: the sample, then the trusted rows."""
+        rows = np.r_[self.sample, self.trusted]
+        points = self.points if len(rows) == len(self.points) else self.points[rows]
+        return Points(points.scaled, points.ranked)
+
+    @property
+    def sample_points(self) -> Points:
+        return self.known[: len(self.sample)]
+
     def fit_reference(
         self,
         without: np.ndarray = NOTHING,
@@ -119,16 +130,26 @@ class SearchContext:
         With `like` it borrows that fit's calibration, which is rougher and much quicker.
         """
         basis = basis or self.linear.model.basis
-        fitted = np.r_[self.sample[~np.isin(self.sample, without)], self.trusted]
-        rng = self.rng() if flexible and len(fitted) >= FOREST_ROWS else None
-        model = ReferenceModel.fit(self.points[fitted], self.target[fitted], basis, rng)
+        kept = np.r_[~np.isin(self.sample, without), np.ones(len(self.trusted), bool)]
+        fitted = np.r_[self.sample, self.trusted][kept]
+        if basis.by_rank not in self._columns:
+            self._columns[basis.by_rank] = basis(self.known)
+        has_forest = flexible and len(fitted) >= FOREST_ROWS and not self.points.is_sparse
+        columns = self._columns[basis.by_rank][kept]
+        ranks = self.known.ranked[kept] if has_forest else None
+        model = ReferenceModel.fit(basis, columns, ranks, self.target[fitted], self.rng())
         return CrossFitted(
             self.points, self.target, fitted, model, like.calibration if like else None
         )
 
+    @cached_property
+    def _columns(self) -> dict[bool, Any]:
+        """What each basis makes of the known points."""
+        return {}
+
     def basis(self, by_rank: bool) -> Basis:
         if by_rank not in self.bases:
-            self.bases[by_rank] = Basis.of(self.points[self.sample], by_rank)
+            self.bases[by_rank] = Basis.of(self.sample_points, by_rank)
         return self.bases[by_rank]
 
     @cached_property

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from poisonguard.detection.context import SAMPLE_ROWS, SearchContext
-from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.proposal import NOTHING, Proposal
 from poisonguard.detection.reference.predictions import MOST_LOSS
 
 SHARES = np.linspace(0, 1, 21)[1:, None]  # Of a scope's rows, that may have been given one target.
@@ -57,9 +57,10 @@ def _case(
     chance = np.clip(forced.overlap() @ predicted.observed, np.exp(-MOST_LOSS), 1)
     ratios = 1 - SHARES + SHARES * context.target[scope].same(forced) / chance
     others = context.sample[~np.isin(context.sample, proposal.rows)]
-    inside, elsewhere = seeing.flexible_view, reference.on(others)
-    dissenting = np.isin(context.sample, hidden) & ~inside.target.same(forced)[0]
-    sway = inside.chance_of(forced)[0][dissenting]
+    elsewhere = reference.on(others)
+    dissenting = np.isin(context.sample, hidden) & ~context.target[context.sample].same(forced)[0]
+    # Where the scope has no other target, the forest that saw the set need not be grown.
+    sway = seeing.flexible_view.chance_of(forced)[0][dissenting] if dissenting.any() else NOTHING
     return Contradiction(
         float(np.log(np.maximum(ratios, 1e-12)).sum(axis=1).max() - np.log(len(SHARES))),
         float(linear + predicted.excess_loss[own].mean()) / 2,

@@ -15,8 +15,9 @@ from sklearn.preprocessing import normalize
 from poisonguard.data.columns import column_kind
 from poisonguard.data.containers import as_text, n_rows, take, to_pandas
 from poisonguard.estimators.structure import preprocessing
+from poisonguard.utils.blocks import blocks, slices, turned
 
-BLOCK_ROWS = 8_192  # Rows transformed at a time, so that no copy of a large table is made.
+BLOCK_ROWS = 8_192  # Rows transformed or scored at a time.
 RANKED_ROWS = 100_000  # A search reads fewer rows' ranks than this, counting repeats.
 LARGEST = 1e9  # In standard deviations: far enough, and its square fits in a float32.
 NARROW = 300  # A sparse matrix of at most this many columns is treated as a dense one.
@@ -93,7 +94,7 @@ class Scale:
 
     @classmethod
     def of(cls, sample: np.ndarray) -> "Scale":
-        ordered = np.array(sample.T, dtype=float, order="C")
+        ordered = turned(sample, float)
         for place in np.flatnonzero(~np.isfinite(ordered).all(axis=1)):
             known = np.isfinite(ordered[place])
             ordered[place, ~known] = np.median(ordered[place, known]) if known.any() else 0
@@ -102,16 +103,10 @@ class Scale:
             columns = np.sort(np.argsort(-ordered.std(axis=1), kind="stable")[:WIDEST])
             ordered = ordered[columns]
         ordered.sort(axis=1)
-        ordered = ordered.T
-        centre = ordered[len(ordered) // 2].copy()
-        cut = max(1, len(ordered) // 100) if len(ordered) > 2 else 0
-        # Winsorising keeps a few huge values from making every other one look the same.
-        spread = np.clip(ordered, ordered[cut], ordered[-cut - 1]).std(axis=0)
-        spread[spread == 0] = ordered[:, spread == 0].std(axis=0)
-        two_valued = ((ordered == ordered[0]) | (ordered == ordered[-1])).all(axis=0)
-        spread = np.where(two_valued, ordered[-1] - ordered[0], spread)
-        spread = np.where(spread > 0, spread, np.inf)
-        ladders = [_ladder(column) for column in ((ordered - centre) / spread).astype("f4").T]
+        centre = ordered[:, len(sample) // 2].copy()
+        spread = np.array([_spread(column) for column in ordered])
+        scaled = zip(ordered, centre, spread, strict=True)
+        ladders = [_ladder(((cells - mid) / unit).astype("f4")) for cells, mid, unit in scaled]
         return cls(columns, centre, spread, ladders)
 
     def scaled(self, features: np.ndarray) -> np.ndarray:
@@ -124,11 +119,9 @@ class Scale:
     def ranked(self, scaled: np.ndarray) -> np.ndarray:
         """Each value's mid-rank in its column, on a scale whose standard deviation is up to 1."""
         ranks = np.empty(scaled.shape[::-1], np.float32)
-        for out, column, ladder in zip(
-            ranks, np.ascontiguousarray(scaled.T), self.ladders, strict=True
-        ):
+        for out, column, ladder in zip(ranks, turned(scaled), self.ladders, strict=True):
             out[:] = np.interp(column, *ladder)
-        return np.ascontiguousarray(ranks.T)
+        return turned(ranks)
 
 
 @dataclass(frozen=True)
@@ -199,22 +192,24 @@ class Space:
 
     def points(self, X: Any) -> Points:
         total = n_rows(X)
-        step = max(1, total) if self.scale is None else BLOCK_ROWS
-        parts = (np.arange(start, min(total, start + step)) for start in range(0, total, step))
+        if self.encoder.steps is None and self.scale is not None and _is_numeric(X):
+            return self.placed([self.encoder(X)], total)
+        parts = blocks(np.arange(total), 1, total if self.scale is None else BLOCK_ROWS)
         return self.placed((self.encoder(take(X, rows)) for rows in parts), total)
 
-    def placed(self, blocks: Iterable[Any], total: int) -> Points:
-        """The points of so many encoded rows. Sparse ones come in one block."""
+    def placed(self, parts: Iterable[Any], total: int) -> Points:
+        """The points of so many encoded rows. Sparse ones come in one part."""
         if self.scale is None:
-            (features,) = blocks
+            (features,) = parts
             damped = features.copy()
             damped.data = np.sign(damped.data) * np.sqrt(np.abs(damped.data))
             damped.data *= np.asarray(self.rarity)[damped.indices]
             return Points(features, normalize(damped))
         scaled, start = np.empty((total, len(self.scale.columns)), np.float32), 0
-        for block in blocks:
-            scaled[start : start + len(block)] = self.scale.scaled(block)
-            start += len(block)
+        for part in parts:
+            for rows in slices(*part.shape):
+                scaled[start : start + len(part)][rows] = self.scale.scaled(part[rows])
+            start += len(part)
         return Points(
             scaled, self.scale.ranked if total > RANKED_ROWS else self.scale.ranked(scaled)
         )
@@ -241,6 +236,17 @@ def _table_columns(features: sparse.csr_matrix) -> np.ndarray | None:
 
 def _is_numeric(features: Any) -> bool:
     return isinstance(features, np.ndarray) and features.dtype.kind in "biuf"
+
+
+def _spread(ordered: np.ndarray) -> float:
+    """A sorted column's unit: the step between its two values, or else its standard deviation."""
+    if ordered[0] == ordered[-1]:
+        return np.inf
+    if ordered[np.searchsorted(ordered, ordered[0], "right")] == ordered[-1]:
+        return ordered[-1] - ordered[0]
+    # Winsorising keeps a few huge values from making every other one look the same.
+    cut = max(1, len(ordered) // 100)
+    return ordered.clip(ordered[cut], ordered[-cut - 1]).std() or ordered.std() or np.inf
 
 
 def _ladder(ordered: np.ndarray, rungs: int = 64) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from poisonguard.detection.features import BLOCK_ROWS, Points
+from poisonguard.utils.blocks import blocks
 
+SIDES = 16  # Columns that are tried on every row before its distance is, the narrowest first.
 FARTHEST = 30.0  # Scaled values are clipped here, which keeps float32 distances accurate.
 
 
@@ -40,20 +42,20 @@ class View:
     def ball(self, centre: np.ndarray, radius: float, rows: np.ndarray) -> np.ndarray:
         """Those of `rows`, in the sample or not, within `radius` of `centre`."""
         radius *= 1.0001  # The margin covers rounding in float32.
-        blocks = np.array_split(rows, len(rows) // BLOCK_ROWS + 1)
-        if len(blocks) > 1:
-            blocks = self._boxed(blocks, centre, radius)
-        return np.concatenate([b[distances(centre, self._of(b))[0] <= radius] for b in blocks])
+        if len(rows) > BLOCK_ROWS:
+            rows = self._boxed(rows, centre, radius)
+        gaps = (distances(centre, self._of(part))[0] for part in blocks(rows, 1, BLOCK_ROWS))
+        return rows[np.concatenate([[], *gaps]) <= radius]
 
-    def _boxed(
-        self, blocks: list[np.ndarray], centre: np.ndarray, radius: float
-    ) -> list[np.ndarray]:
+    def _boxed(self, rows: np.ndarray, centre: np.ndarray, radius: float) -> np.ndarray:
         """The rows that no one column puts outside a ball. That spares the others their ranks."""
         values, offsets = self.points.scaled[self.sample], self.coordinates - centre
         low = values.max(axis=0, where=offsets < -radius, initial=-np.inf)
         high = values.min(axis=0, where=offsets > radius, initial=np.inf)
-        cells = (self.points.scaled[block] for block in blocks)
-        return [b[((x > low) & (x < high)).all(axis=1)] for b, x in zip(blocks, cells, strict=True)]
+        for column in np.argsort((np.abs(offsets) <= radius).mean(axis=0))[:SIDES]:
+            cells = self.points.scaled[rows, column]
+            rows = rows[(cells > low[column]) & (cells < high[column])]
+        return rows
 
     def _of(self, rows: np.ndarray) -> np.ndarray:
         if self.by_rank:

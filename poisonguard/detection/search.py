@@ -1,7 +1,7 @@
 """Propose, decide, take out, and repeat until no proposer finds more."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -34,6 +34,12 @@ NO_BUDGET = " It was not judged, because the search reached its limit of refits.
 TOO_FEW = f"With under {FEWEST_ROWS} rows, nothing can be searched. A person should read them."
 
 
+class Result(NamedTuple):
+    findings: list[Finding]  # Clearest first.
+    refits: int = 0
+    cleaned: tuple[np.ndarray, Any] | None = None  # The last flag's refit, after its rows' mask.
+
+
 def find_poison(
     model: Any,
     data: Dataset,
@@ -45,15 +51,15 @@ def find_poison(
     norm: float | None = None,
     seed: int = 0,
     verbose: bool | None = None,
-) -> tuple[list[Finding], int]:
-    """The findings on a fitted model's rows, clearest first, and the refits that they took.
+) -> Result:
+    """Search a fitted model's rows.
 
     No row under the mask `cleared` is reported. `kept` are the Keep verdicts on these rows.
     """
     present = np.ones(len(data), bool) if data.sample_weight is None else data.sample_weight > 0
     if present.sum() < FEWEST_ROWS:
         unread = np.flatnonzero(present & ~cleared)
-        return [Finding(unread, "unsearched", "held", TOO_FEW)] if len(unread) else [], 0
+        return Result([Finding(unread, "unsearched", "held", TOO_FEW)] if len(unread) else [])
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(data))
     space, points = embed(model, data.X, np.sort(order[present[order]][:SAMPLE_ROWS]))
@@ -70,7 +76,7 @@ def find_poison(
         if target.count > 1:
             context = SearchContext(data, space, points, target, influence, present, order, seed)
             present = search.run(context, verbose).present
-    return search.findings, search.refits.count
+    return Result(search.findings, search.refits.count, search.cleaned)
 
 
 @dataclass
@@ -84,6 +90,7 @@ class Search:
     findings: list[Finding] = field(default_factory=list)
     dismissed: list[Proposal] = field(default_factory=list)
     budget: int = 0
+    cleaned: tuple[np.ndarray, Any] | None = None
 
     def run(self, context: SearchContext, verbose: bool | None) -> SearchContext:
         """Give each proposer its turn on one column of y. Returns the context that is left."""
@@ -171,7 +178,10 @@ class Search:
         if outcome == "held" and _takes_much_of_a_class(context, proposal.rows):
             return context  # Two parts of a rare class make each other look wrong: ask about both.
         self.refits.model = self.refits.model if effect is None else effect.model
-        return context.without(proposal.rows)
+        context = context.without(proposal.rows)
+        if outcome == "flagged":
+            self.cleaned = context.present, self.refits.model
+        return context
 
 
 def _takes_much_of_a_class(context: SearchContext, rows: np.ndarray) -> bool:

@@ -92,14 +92,27 @@ def seeded(estimator: Any, seed: int) -> Any:
     """A copy whose fits differ only by their rows: seeded, and never working on them in place."""
     listed_splits(estimator)
     copy = fresh(estimator)
+    changes = _for_trials(copy, seed)
+    return copy.set_params(**changes) if changes else copy
+
+
+def _for_trials(estimator: Any, seed: int | None) -> dict[str, Any]:
     changes: dict[str, Any] = {}
-    for path, value in copy.get_params().items():
+    for path, value in estimator.get_params().items():
         name = bare(path)
         if name == "random_state" and value is None:
             changes[path] = seed
         elif name in ("copy", "copy_X") and value is False:
             changes[path] = True
-    return copy.set_params(**changes) if changes else copy
+    return changes
+
+
+def as_given(trial: Any, estimator: Any) -> Any | None:
+    """A `tolerant` copy's fit as the user's own, if they differ only in seeds that were open."""
+    changes = _for_trials(estimator, None)
+    if any(changes.values()) or _strict_encoders(estimator) or boosters.held_by(estimator):
+        return None
+    return trial.set_params(**changes) if changes else trial
 
 
 def spare(X: Any, estimator: Any) -> Any:
@@ -112,12 +125,18 @@ def spare(X: Any, estimator: Any) -> Any:
 def tolerant(estimator: Any) -> Any:
     """A seeded copy whose encoders accept a category that went with the rows left out."""
     copy = seeded(estimator, 0)
-    for part in copy.get_params().values():
-        if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
+    for part in _strict_encoders(copy):
+        if isinstance(part, OneHotEncoder):
             part.set_params(handle_unknown="infrequent_if_exist")
-        elif isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
+        else:
             part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
     return copy
+
+
+def _strict_encoders(estimator: Any) -> list[Any]:
+    parts = estimator.get_params().values()
+    encoders = (part for part in parts if isinstance(part, OneHotEncoder | OrdinalEncoder))
+    return [encoder for encoder in encoders if encoder.handle_unknown == "error"]
 
 
 def refittable(model: Any) -> bool:

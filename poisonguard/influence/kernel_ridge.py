@@ -12,8 +12,9 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from poisonguard.influence.engine import Changes, Engine, Fit, Method
 from poisonguard.influence.linear.objectives import targets
-from poisonguard.influence.matrices import numeric, slices
+from poisonguard.influence.matrices import numeric
 from poisonguard.influence.probing import shown
+from poisonguard.utils.blocks import slices
 
 MATCH = 1e-3  # Of the targets' size: a fit in float32 comes this near.
 KERNEL_CELLS = 2**23  # Numbers in one block of a sample's kernel: 64 MB.

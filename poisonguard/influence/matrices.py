@@ -1,6 +1,5 @@
 """Products that are the same for dense and sparse matrices of rows."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from poisonguard.errors import InputError
-
-BLOCK_CELLS = 2**18  # Numbers in one block of changes: small enough to stay in a core's cache.
+from poisonguard.utils.blocks import slices
 
 
 def numeric(X: Any) -> Any:
@@ -67,12 +65,6 @@ def column_squares(Z: Any, weights: np.ndarray) -> np.ndarray:
 def over(values: np.ndarray) -> np.ndarray:
     """1 / values where they are positive, and 0 elsewhere."""
     return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
-
-
-def slices(rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows that stay in cache, yet are long enough to multiply at full speed."""
-    step = max(256, BLOCK_CELLS // 4 // max(1, width))
-    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def _squared(Z: Any) -> Any:

@@ -9,13 +9,14 @@ import numpy as np
 from poisonguard.data.containers import n_rows, take
 from poisonguard.estimators.predictions import predictions
 from poisonguard.influence.engine import Fit
-from poisonguard.influence.matrices import BLOCK_CELLS
+from poisonguard.utils.blocks import BLOCK_CELLS, blocks
 from poisonguard.utils.progress import track
 
 ALL_PAIRS = 2**24  # Up to this many changes, a fraction of a second's work, none is left out.
 FEWEST_PROBES = 128  # A mean of this many normal sizes is within 7%, far less than rows differ.
 TOP_ROWS = 32  # Enough to hold the true top 20 when the first estimates are rough.
 TOP_PROBES = 8192  # A mean of this many is within 1%.
+QUICKER = 8  # Where an estimate will do, so many times less work counts as cheap enough to do.
 
 ByRow = Callable[[np.ndarray], np.ndarray]  # From positions to something for each.
 
@@ -58,12 +59,6 @@ def top(values: np.ndarray, count: int) -> np.ndarray:
     """Positions of the largest positive values, at most `count` of them."""
     rows = np.flatnonzero(values > 0)
     return rows if len(rows) <= count else rows[np.argpartition(-values[rows], count)[:count]]
-
-
-def blocks(rows: np.ndarray, width: int, cells: int = BLOCK_CELLS) -> Iterator[np.ndarray]:
-    """The positions in pieces, for work that takes `width` numbers for each."""
-    step = max(1, cells // max(1, width))
-    return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
 def shown(rows: np.ndarray, width: int, fit: Fit, cells: int = BLOCK_CELLS) -> Iterator[np.ndarray]:

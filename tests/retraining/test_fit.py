@@ -4,6 +4,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from poisonguard import PoisonGuard
+from poisonguard.detection.search import Result
 from poisonguard.errors import InputError
 from poisonguard.findings import Finding
 from tests.retraining.batches import classes, flipped, numbers, share
@@ -49,7 +50,7 @@ def test_approval_is_no_amnesty():
 def test_a_question_that_the_approved_rows_raised_is_not_asked_again(monkeypatch):
     def hold_a_region(model, data, *_, **__):
         rows = np.flatnonzero(data.X["c"] > 1.2)
-        return [Finding(rows, "region", "held", "")] * int(len(rows) > fewest), 0
+        return Result([Finding(rows, "region", "held", "")] * int(len(rows) > fewest))
 
     monkeypatch.setattr("poisonguard.audit.inquiry.find_poison", hold_a_region)
     X, y = numbers(1200, 3)

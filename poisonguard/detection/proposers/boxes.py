@@ -33,7 +33,8 @@ class Grid:
 
     @classmethod
     def of(cls, ranks: np.ndarray) -> "Grid":
-        return cls(np.clip((ranks / np.sqrt(12) + 0.5) * BINS, 0, BINS - 1).astype(np.int32))
+        places = ranks * (BINS / 12**0.5) + BINS / 2
+        return cls(places.clip(0, BINS - 1, out=places).astype(np.uint8))
 
     @cached_property
     def members(self) -> sparse.csr_matrix:
@@ -53,9 +54,9 @@ class Grid:
 
     def evidence(self, scores: np.ndarray, sides: list[Side]) -> np.ndarray:
         """(below or above, columns, bins, kinds): how far each further side's box beats chance."""
-        rows = np.flatnonzero(self.inside(sides))
-        members = self.members[rows] if sides else self.members
-        sums = members.T @ scores[rows].reshape(len(rows), scores[0].size)
+        flat = scores.reshape(len(scores), -1)
+        rows = np.flatnonzero(self.inside(sides) & flat.any(axis=1))
+        sums = (self.members[rows] if len(rows) < len(flat) else self.members).T @ flat[rows]
         below = sums.reshape(-1, BINS, *scores.shape[1:]).cumsum(axis=1)
         total, variance = np.moveaxis(np.stack([below, below[:, -1:] - below]), -1, 0)
         return np.square(np.maximum(total, 0)) / (2 * np.maximum(variance, 0) + 1)
@@ -69,7 +70,7 @@ class Grid:
 def boxes(context: SearchContext) -> Iterator[Proposal]:
     if context.points.is_sparse or len(context.sample) * LARGEST < FEWEST:
         return
-    grid = Grid.of(context.points[context.sample].ranked)
+    grid = Grid.of(context.sample_points.ranked)
     cost = np.log(2 * grid.members.shape[1])
     # The forest learns a dense box, and the linear model errs on honest curves. Each finds some.
     for predicted in (context.flexible_view, context.linear_view):

@@ -15,6 +15,7 @@ from poisonguard.detection.features import BLOCK_ROWS
 from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers.spatial_scan import seeds
 from poisonguard.detection.reference.logistic import Logistic
+from poisonguard.utils.blocks import blocks
 from poisonguard.utils.statistics import excess
 
 SUREST = 0.25  # The share of the rows that is searched.
@@ -40,8 +41,8 @@ class Crowd:
     read: Reader
 
     def among(self, rows: np.ndarray) -> np.ndarray:
-        blocks = map(self.read, np.array_split(rows, -(-len(rows) // BLOCK_ROWS)))
-        return np.concatenate([wrong & (sureness >= self.least_sure) for wrong, sureness in blocks])
+        parts = map(self.read, blocks(rows, 1, BLOCK_ROWS))
+        return np.concatenate([wrong & (sureness >= self.least_sure) for wrong, sureness in parts])
 
 
 def confident_flips(context: SearchContext) -> Iterator[Proposal]:

@@ -40,7 +40,7 @@ def _relevance(context: SearchContext) -> np.ndarray:
 
 def _in_view(context: SearchContext, view: View) -> Iterator[Proposal]:
     target = context.target[view.sample]
-    usual = np.median(np.sort(view.gaps[-USUAL:], axis=1), axis=0)
+    usual = np.median(np.sort(view.gaps[-USUAL:], axis=1)[:, _sizes(len(target))], axis=0)
     gaps = np.where(target.same(target[view.anchors]), view.gaps, np.inf)
     sizes, jumps, radii = _edges(gaps, usual)
     # An anchor near a cluster's edge sees a smaller jump than its centre does.
@@ -94,6 +94,11 @@ def _reach(view: View, gaps: np.ndarray, same: np.ndarray, radius: float) -> flo
     return max(radius, gaps[nearest[attached]].max(initial=0))
 
 
+def _sizes(rows: int) -> np.ndarray:
+    """The sizes at which a cluster's edge is looked for."""
+    return np.unique(np.geomspace(FEWEST, max(FEWEST, LARGEST * (rows - 1)), 64).astype(int))
+
+
 def _edges(gaps: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each centre: the rows before the sharpest jump in distance, that jump, and its radius.
 
@@ -102,11 +107,10 @@ def _edges(gaps: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     may stand far from the rest of its class, but it is no tighter than other rows are.
     """
     ordered = np.sort(gaps, axis=1)
-    last = ordered.shape[1] - 1
-    sizes = np.unique(np.geomspace(FEWEST, max(FEWEST, LARGEST * last), 64).astype(int))
+    last, sizes = ordered.shape[1] - 1, _sizes(ordered.shape[1])
     inner = ordered[:, (0.75 * sizes).astype(int)]
     outer = ordered[:, np.minimum(last, (1.15 * sizes).astype(int) + 1)]
-    outer = np.where(np.isfinite(outer), np.minimum(outer, usual[sizes]), 0)
+    outer = np.where(np.isfinite(outer), np.minimum(outer, usual), 0)
     jumps = outer / (inner + TINY)
     each, best = np.arange(len(gaps)), (jumps * sizes**0.1).argmax(axis=1)
     inner, outer = np.nan_to_num(inner[each, best], posinf=0), outer[each, best]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
+from scipy.sparse.linalg import eigsh
 from scipy.special import expit, logit
 from sklearn.preprocessing import normalize
 
@@ -22,11 +23,13 @@ from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers.triggers import LESS_VARIED
 from poisonguard.detection.reference.model import REACH
 from poisonguard.detection.reference.targets import BinnedTarget
+from poisonguard.utils.blocks import blocks
 from poisonguard.utils.statistics import distinct, excess
 
 WIDE = 100  # With fewer columns a trigger stays in a few of them, where `triggers` finds it.
 SHRINK = 0.02  # Added to each axis's variance, and to each row's chance.
 AXES, STEPS, CANDIDATES = 3, 12, 8
+ROUGHLY = 1e-3  # The error of an axis's variance. It only seeds a search.
 APART = 2.5  # Members lie at least this many standard deviations along their direction.
 LEANING = float(np.log(2))  # A trigger, such as a kind phrase, may itself double its class's odds.
 REASON = "One target, and a direction in the features that other rows lack, like a backdoor."
@@ -45,7 +48,7 @@ class Whitened:
     def of(cls, features: np.ndarray, target: BinnedTarget) -> "Whitened":
         centre = features.mean(axis=0)
         features = features - centre
-        variances, axes = np.linalg.eigh(features.T @ features / len(features))
+        variances, axes = linalg.eigh(features.T @ features / len(features), driver="evd")
         kept = slice(-min(len(variances), len(features) // 4), None)
         spreads = np.sqrt(np.maximum(variances[kept], 0) + SHRINK)
         matrix = axes[:, kept] / spreads
@@ -73,9 +76,10 @@ def directions(context: SearchContext) -> Iterator[Proposal]:
         if 4 * FEWEST <= own.sum() <= len(own) - WIDE:
             naive = _by_nearest_mean(features, own) + SHRINK
             seeds = np.c_[_seeds(white, own, chance[own]), (1 + SHRINK - naive[own]) ** 2]
-            weights = _settled(white.rows, own, chance[own], seeds.astype(np.float32))
+            scorer = Scorer.of(white.rows, own)
+            weights = _settled(scorer, chance[own], seeds.astype(np.float32))
             least = np.minimum(np.minimum(chance, naive), 0.5)
-            scores = _scores(white.rows, own, weights)
+            scores = scorer(weights)
             for along, members in zip(scores.T, (weights > 0.5).T, strict=True):
                 rows = np.flatnonzero(own)[members]
                 if len(rows) >= FEWEST and along[rows].mean() > _by_chance(len(rows), own.sum()):
@@ -110,23 +114,34 @@ def _seeds(white: Whitened, own: np.ndarray, chance: np.ndarray) -> np.ndarray:
     return np.c_[doubt**2, ends * doubt[:, None]].astype(np.float32)
 
 
-def _scores(rows: np.ndarray, own: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each row's place along each weighted mean of the others, in the other classes' spreads."""
-    lengths = np.einsum("ij,ij->i", rows, rows)[:, None]
-    scores = rows @ (rows[own].T @ weights)
-    scores[own] -= weights * lengths[own]
-    scores /= np.maximum(1 - lengths / len(rows), 0.1)
-    return (scores - scores[~own].mean(axis=0)) / (scores[~own].std(axis=0) + 1e-9)
+@dataclass(frozen=True)
+class Scorer:
+    """Whitened rows, with those under the mask `own` apart, and their squared lengths."""
+
+    rows: np.ndarray
+    own: np.ndarray
+    own_rows: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, own: np.ndarray) -> "Scorer":
+        return cls(rows, own, rows[own], np.vecdot(rows, rows)[:, None])
+
+    def __call__(self, weights: np.ndarray) -> np.ndarray:
+        """Each row's place along each weighted mean of the others, in other classes' spreads."""
+        scores, own = self.rows @ (weights.T @ self.own_rows).T, self.own
+        scores[own] -= weights * self.lengths[own]
+        scores /= np.maximum(1 - self.lengths / len(own), 0.1)
+        return (scores - scores[~own].mean(axis=0)) / (scores[~own].std(axis=0) + 1e-9)
 
 
-def _settled(
-    rows: np.ndarray, own: np.ndarray, chance: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
+def _settled(scorer: Scorer, chance: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The chance that each row of the class is a member, by expectation-maximisation."""
+    total = len(scorer.own)
     for _ in range(STEPS):
-        scores, size = _scores(rows, own, weights)[own], weights.sum(axis=0) + 1e-9
+        scores, size = scorer(weights)[scorer.own], weights.sum(axis=0) + 1e-9
         mean = np.maximum((weights * scores).sum(axis=0) / size, APART)
-        prior = np.log(np.clip(size, 3 * FEWEST, len(rows) / 20) / len(rows) / chance[:, None])
+        prior = np.log(np.clip(size, 3 * FEWEST, total / 20) / total / chance[:, None])
         odds = prior + mean * (np.minimum(scores, mean + 1) - mean / 2)
         weights = (expit(odds) * (scores > 1)).astype(np.float32)
     return weights
@@ -142,7 +157,7 @@ def _by_chance(members: int, rows: int) -> float:
 
 
 def _leading(matrix: np.ndarray) -> np.ndarray:
-    return linalg.eigh(matrix, subset_by_index=[len(matrix) - AXES, len(matrix) - 1])[1]
+    return eigsh(matrix, AXES, which="LA", v0=np.ones(len(matrix), matrix.dtype), tol=ROUGHLY)[1]
 
 
 def _evidence(
@@ -165,7 +180,7 @@ def _propose(context: SearchContext, white: Whitened, places: np.ndarray) -> Ite
     ]
     if spreads[0] < LESS_VARIED**2 * spreads[1]:
         return
-    scores = _scores(white.rows, own, np.isin(sample[own], core)[:, None].astype("f4"))[:, 0]
+    scores = Scorer.of(white.rows, own)(np.isin(sample[own], core)[:, None].astype("f4"))[:, 0]
     # Even faint members would teach the direction, so no row that far along it is shown.
     reference = context.fit_reference(
         np.union1d(core, sample[scores > APART - 1]), like=context.linear
@@ -181,8 +196,7 @@ def _propose(context: SearchContext, white: Whitened, places: np.ndarray) -> Ite
     total = white.rows[places].sum(axis=0)
     usual = white.rows[~own] @ total
     rows, along, chance = sample[own], scores[own], chance[own]
-    for start in range(0, len(outside), BLOCK_ROWS):
-        block = outside[start : start + BLOCK_ROWS]
+    for block in blocks(outside, 1, BLOCK_ROWS):
         centred = np.clip(context.points.scaled[block], -REACH, REACH) - white.centre
         more = (centred @ (white.matrix @ total) - usual.mean()) / usual.std()
         rows, along = np.r_[rows, block], np.r_[along, more]

@@ -14,6 +14,7 @@ from poisonguard.data.columns import column_kind
 from poisonguard.data.containers import as_text
 from poisonguard.detection.context import LARGEST, SearchContext
 from poisonguard.detection.proposers.spikes import are_spikes
+from poisonguard.utils.blocks import turned
 from poisonguard.utils.statistics import excess
 
 RANGES = 24  # Quantile ranges per column. A value that several rows share gets one of its own.
@@ -21,7 +22,7 @@ SHARED = 0.003
 RANGE_ENDS = 40  # Candidate ends when a range is fitted to some rows.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ItemRange:
     column: int
     low: float
@@ -91,9 +92,11 @@ class Items:
             ends = _ranges(distinct, counts, place in categories)
             codes[place] = (len(conditions) + np.searchsorted(ends[1], distinct))[which]
             ranks[place] = (np.cumsum(counts) - counts / 2)[which]
-            conditions += [ItemRange(place, *each) for each in zip(*ends, strict=True)]
+            conditions += [
+                ItemRange(place, *each) for each in zip(*map(np.ndarray.tolist, ends), strict=True)
+            ]
         starts = np.arange(0, codes.size + 1, len(codes))
-        cells = (np.ones(codes.size, np.float32), codes.T.ravel(), starts)
+        cells = (np.ones(codes.size, np.float32), turned(codes).ravel(), starts)
         matrix = sparse.csr_matrix(cells, shape=(len(frame), len(conditions))).tocsc()
         columns = np.array([condition.column for condition in conditions])
         return cls(sample, table, values.T, categories, conditions, columns, matrix, ranks=ranks.T)
@@ -158,18 +161,16 @@ class Items:
 
     def variety(self, rows: np.ndarray, but: int) -> float:
         """These sample rows' spread over everyone's, without the `but` columns that vary least."""
-        if self.is_sparse or len(self._ranks[1]) <= but:
+        if self.is_sparse or np.count_nonzero(self._variances) <= but:
             return 1.0
-        ranks, usual = self._ranks
-        own = ranks[rows].var(axis=0)
+        varying = self._variances > 0
+        own, usual = self.ranks[rows].var(axis=0)[varying], self._variances[varying]
         free = np.argsort(own / usual)[but:]
         return float(np.sqrt(own[free].sum() / usual[free].sum()))
 
     @cached_property
-    def _ranks(self) -> tuple[np.ndarray, np.ndarray]:
-        """The ranks in each column that varies, and their variances."""
-        usual = self.ranks.var(axis=0)
-        return self.ranks.T[usual > 0].T.copy(), usual[usual > 0]
+    def _variances(self) -> np.ndarray:
+        return self.ranks.var(axis=0)
 
     @cached_property
     def spikes(self) -> set[int]:

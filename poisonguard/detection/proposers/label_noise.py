@@ -68,7 +68,7 @@ def _problems(predicted: Prediction) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def _linear_problems(context: SearchContext) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The same with a linear model's own scores, each row's from a fit that did not see it."""
-    points, target = context.points[context.sample], context.target[context.sample]
+    points, target = context.sample_points, context.target[context.sample]
     if target.values is not None:
         yield from _problems(context.fit_reference(basis=context.basis(False)).on(context.sample))
         return

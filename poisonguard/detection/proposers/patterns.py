@@ -100,10 +100,17 @@ def _frequent_pairs(
 
     An item paired with itself is compared with its rate in all rows.
     """
-    pairs = part.T.tocsr() @ part
-    often = np.flatnonzero(pairs.data >= FEWEST)
-    first, second = np.searchsorted(pairs.indptr, often, "right") - 1, pairs.indices[often]
-    together, size = pairs.data[often].astype(float), part.shape[0]
+    size, items = part.shape
+    if items * max(size, items) <= PRODUCTS:  # Whole rows of counts add up several times faster.
+        counts = part.astype(np.uint16)
+        pairs = counts.T.tocsr() @ counts.toarray()
+        first, second = np.divmod(often := np.flatnonzero(pairs >= FEWEST), items)
+        together = pairs.ravel()[often].astype(float)
+    else:
+        pairs = part.T.tocsr() @ part
+        often = np.flatnonzero(pairs.data >= FEWEST)
+        first, second = np.searchsorted(pairs.indptr, often, "right") - 1, pairs.indices[often]
+        together = pairs.data[often].astype(float)
     within = np.bincount(part.indices, minlength=part.shape[1])
     chance = np.where(first == second, rates[first] * size, within[first] * within[second] / size)
     evidence = (together * np.log(together / chance) - together + chance) * (together > chance)

@@ -43,12 +43,12 @@ def seeds(context: SearchContext) -> list[list[Seed]]:
         return []
     centres = context.views[0].anchors
     sizes = np.unique(np.geomspace(FEWEST, LARGEST * len(target), 24).astype(int))
-    orders = np.vstack([np.argsort(view.gaps, axis=1)[:, : sizes[-1]] for view in context.views])
+    orders = np.vstack([_nearest(view.gaps, sizes[-1]) for view in context.views])
     anchors = np.arange(len(orders))[:, None] % len(centres)
     wanted = target[centres]
 
     def totals(values: np.ndarray) -> np.ndarray:
-        return values.cumsum(axis=1, dtype=np.float32)[:, sizes - 1]
+        return np.add.reduceat(values, np.r_[0, sizes[:-1]], axis=1, dtype="f4").cumsum(axis=1)
 
     expected = totals(context.linear_view.chance_of(wanted)[anchors, orders]) / sizes
     scans = [excess(totals(target.same(wanted)[anchors, orders]), sizes, expected + SLACK)]
@@ -61,6 +61,12 @@ def seeds(context: SearchContext) -> list[list[Seed]]:
         balls = distinct((orders[ball, : size[ball]] for ball in best), len(target), SEEDS)
         found.append([(context.views[best[at] // len(wanted)], ball) for at, ball in balls])
     return found
+
+
+def _nearest(gaps: np.ndarray, count: int) -> np.ndarray:
+    """The places of each row's smallest gaps, in order."""
+    places = np.argpartition(gaps, count - 1, axis=1)[:, :count]
+    return np.take_along_axis(places, np.take_along_axis(gaps, places, 1).argsort(axis=1), 1)
 
 
 def _settle(context: SearchContext, view: View, ball: np.ndarray) -> Iterator[Proposal]:

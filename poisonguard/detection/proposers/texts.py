@@ -3,8 +3,8 @@
 An attacker who has optimised word counts against a model rounds them to texts at random (Steinhardt
 et al. 2017; Koh et al. 2022). No reference model need contradict such a word salad. But people
 write in bursts (Church and Gale 1995), so honest texts that differ in their words differ far more
-in length than random draws do. A form with slots to fill is as even in length, but it agrees with
-the other rows, which the refit shows.
+in length than random draws do. A form with slots to fill is as even in length, but a model soon
+learns it, and then its texts have little influence.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
-from poisonguard.detection.proposal import Proposal
+from poisonguard.detection.proposal import Form, Proposal
 from poisonguard.detection.proposers.patterns import PURE
 from poisonguard.detection.proposers.triggers import REASON as TRIGGER
 from poisonguard.utils.statistics import excess
@@ -22,6 +22,8 @@ from poisonguard.utils.statistics import excess
 PHRASE, STOCK = 5, 10
 SPREAD = 2.0  # Standard deviations by which a drawn text's length may miss the usual one.
 VARYING = 10.0  # The least variance of a drawn length. Where fewer words vary, it shows nothing.
+NARROW = 0.25  # Lengths that a larger share of the class has show no more than a limit or a topic.
+LEADING = 1 / 3  # The share of the rows that count as influential.
 CLUSTER = "Alike in their rare words, with one target that the rest of the data contradicts."
 SALAD = "Texts with one target, whose words seem drawn at random from one list."
 
@@ -47,7 +49,13 @@ def salad_of(context: SearchContext, cluster: Proposal, picked: np.ndarray) -> P
     rows = without_copies(context, picked)
     evidence = _evenness(context, rows) if len(rows) >= FEWEST else 0.0
     evidence *= not _is_its_class(context, cluster.rows)
-    return replace(cluster, kind="cluster", reason=SALAD, evidence=evidence, form="optimised")
+    pulls = 2 * context.once(influential)[cluster.rows].sum() > len(cluster.rows)
+    form: Form = "optimised" if pulls else "natural"
+    return replace(cluster, kind="cluster", reason=SALAD, evidence=evidence, form=form)
+
+
+def influential(context: SearchContext) -> np.ndarray:
+    return context.influence > np.quantile(context.influence[context.sample], 1 - LEADING)
 
 
 def without_copies(context: SearchContext, rows: np.ndarray) -> np.ndarray:
@@ -72,7 +80,7 @@ def _evenness(context: SearchContext, rows: np.ndarray) -> float:
     lengths, shares = texts.getnnz(axis=1), texts[rows].getnnz(axis=0) / len(rows)
     gaps = np.abs(lengths - np.median(lengths[rows]))
     width = np.quantile(gaps[rows], PURE, method="higher")
-    if shares @ (1 - shares) < max(VARYING, (width / SPREAD) ** 2):
+    usual = np.mean(gaps[_peers(context, context.sample, rows)] <= width)
+    if shares @ (1 - shares) < max(VARYING, (width / SPREAD) ** 2) or usual > NARROW:
         return 0.0
-    peers = _peers(context, context.sample, rows)
-    return float(excess(np.sum(gaps[rows] <= width), len(rows), np.mean(gaps[peers] <= width)))
+    return float(excess(np.sum(gaps[rows] <= width), len(rows), usual))

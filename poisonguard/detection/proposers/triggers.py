@@ -161,6 +161,6 @@ def _held_still(context: SearchContext, rows: np.ndarray) -> np.ndarray:
     """The model's features that these rows hold still, away from the centre."""
     if context.points.is_sparse:
         return NOTHING
-    own, everyone = context.points[rows].ranked, context.points[context.sample].ranked
+    own, everyone = context.points[rows].ranked, context.sample_points.ranked
     off_centre = np.abs(own.mean(axis=0) - everyone.mean(axis=0)) > everyone.std(axis=0) / 2
     return np.flatnonzero((own.std(axis=0) < everyone.std(axis=0) / 3) & off_centre)

@@ -16,6 +16,7 @@ from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers.texts import (
     SPREAD,
     cluster_of,
+    influential,
     salad_of,
     without_copies,
 )
@@ -23,7 +24,6 @@ from poisonguard.utils.statistics import distinct
 
 GROWTH = (5, 10, 20)  # Sizes that a seed is made to pass, or it would settle on its first texts.
 STEPS, CANDIDATES = 3, 4
-LEADING = 1 / 3  # The share of the rows that count as influential.
 PRIOR = 10.0  # For each word of a stock, this many at the usual rates are added to smooth it.
 # Shares of a typical member's score: halfway to an unrelated text's, and less for a text that is
 # of the set's length too.
@@ -90,17 +90,13 @@ def _stocks(context: SearchContext) -> list[Found]:
     if not context.points.is_sparse:
         return []
     levels, anchors = context.target.levels, context.suspects[context.anchors(context.suspects)]
-    anchors = anchors[context.once(_influential)[anchors]]
+    anchors = anchors[context.once(influential)[anchors]]
     sample = without_copies(context, context.suspects)
     found: list[Found] = []
     for level in np.flatnonzero(np.bincount(levels[sample]) > 2 * GROWTH[-1]):
         texts = Texts.of(context, sample[levels[sample] == level])
         found += _settled(context, texts, _grown(context, texts, anchors[levels[anchors] == level]))
     return found
-
-
-def _influential(context: SearchContext) -> np.ndarray:
-    return context.influence > np.quantile(context.influence[context.sample], 1 - LEADING)
 
 
 def _grown(context: SearchContext, texts: Texts, anchors: np.ndarray) -> np.ndarray:
@@ -124,7 +120,7 @@ def _settled(context: SearchContext, texts: Texts, sets: np.ndarray) -> Iterator
         bands, scores = texts.as_long_as(lengths), texts.scores(stocks)
         typical = _typical(scores * bands)
         sets = bands & (scores > LIKELY * typical)
-    strong = (sets & context.once(_influential)[texts.rows]).sum(axis=1)
+    strong = (sets & context.once(influential)[texts.rows]).sum(axis=1)
     pull = strong * typical[:, 0] * (2 * strong > sets.sum(axis=1))
     ranked, levels = np.argsort(-pull)[: np.count_nonzero(pull)], context.target.levels
     for place, own in distinct(map(np.flatnonzero, sets[ranked]), len(texts.rows), CANDIDATES):

@@ -64,19 +64,22 @@ class ReferenceModel:
 
     @classmethod
     def fit(
-        cls, points: Points, target: BinnedTarget, basis: Basis, rng: np.random.Generator | None
+        cls,
+        basis: Basis,
+        columns: Any,
+        ranks: np.ndarray | None,
+        target: BinnedTarget,
+        rng: np.random.Generator,
     ) -> "ReferenceModel":
-        """A flexible model, or without `rng` a linear one."""
+        """A linear model of the basis's columns. With the rows' `ranks`, a flexible one."""
         targets = target.encoded if target.values is None else target.encoded.clip(-REACH, REACH)
-        line = Line.fit(basis(points), targets)
-        if rng is None or points.is_sparse:
+        line = Line.fit(columns, targets)
+        if ranks is None:
             return cls(target, basis, line, None)
         if targets.shape[1] > DIRECTIONS:
             targets = targets @ rng.normal(size=(targets.shape[1], DIRECTIONS))
         targets = targets[:, :1] if targets.shape[1] == 2 else targets
-        return cls(
-            target, basis, line, NeighbourForest.grow(points.ranked, targets.astype(float), rng)
-        )
+        return cls(target, basis, line, NeighbourForest.grow(ranks, targets.astype(float), rng))
 
     def of_own(self) -> Opinion:
         """The opinion on each fitted row, formed without that row."""

@@ -9,6 +9,7 @@ from poisonguard.detection.features import BLOCK_ROWS, Points
 from poisonguard.detection.reference.calibration import Calibration
 from poisonguard.detection.reference.model import REACH, Opinion, ReferenceModel
 from poisonguard.detection.reference.targets import BinnedTarget
+from poisonguard.utils.blocks import blocks
 
 MOST_LOSS = 7.0  # In nats: a model of a few thousand rows cannot vouch for odds past 1:1,000.
 
@@ -118,8 +119,7 @@ class CrossFitted:
         place = np.minimum(np.searchsorted(self.fitted, rows), len(self.fitted) - 1)
         own, new = self._own, np.flatnonzero(self.fitted[place] != rows)
         opinion = Opinion(own.scores.take(place, axis=2), own.mean[place], own.scale[place])
-        for start in range(0, len(new), BLOCK_ROWS):
-            block = new[start : start + BLOCK_ROWS]
+        for block in blocks(new, 1, BLOCK_ROWS):
             part = self.model.of(self.points[rows[block]])
             opinion.scores[..., block] = part.scores
             opinion.mean[block], opinion.scale[block] = part.mean, part.scale

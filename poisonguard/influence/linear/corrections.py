@@ -15,7 +15,8 @@ from poisonguard.influence.engine import Fit
 from poisonguard.influence.linear.hessian import Curvature
 from poisonguard.influence.linear.problem import Problem
 from poisonguard.influence.matrices import backward, forward, over, row_squares
-from poisonguard.influence.probing import ByRow, blocks
+from poisonguard.influence.probing import ByRow
+from poisonguard.utils.blocks import blocks
 
 NEGLIGIBLE = 1e-4  # Of a row's own gradient: a change in the penalty's that is left out.
 MOST_CELLS = 2**24  # Scaled columns times coefficients: the steps take 130 MB.

@@ -16,14 +16,9 @@ from poisonguard.influence.linear.optimality import optimum
 from poisonguard.influence.linear.problem import set_out
 from poisonguard.influence.linear.scores import linear_scores
 from poisonguard.influence.matrices import forward
-from poisonguard.influence.probing import (
-    TOP_PROBES,
-    ByRow,
-    blocks,
-    by_row_at_first,
-    sample,
-)
+from poisonguard.influence.probing import TOP_PROBES, ByRow, by_row_at_first, sample
 from poisonguard.influence.sampling import Check
+from poisonguard.utils.blocks import blocks
 
 STEP_CELLS = 2**22  # Numbers in one block of Newton steps.
 
@@ -40,7 +35,7 @@ class Newton:
         self.problem, objective = curvature.problem, curvature.problem.objective
         scales, self.link = rescaling(fit, curvature), objective.link
         self.drifts = [each for each in (reweighting(curvature), scales) if each]
-        self.solves = FullSolves(curvature, self.drifts, fit.output == "target")
+        self.solves = FullSolves(curvature, self.drifts, fit.output == "target", fit.quick)
         name = "Newton step" if self.solves.needed else "exact leave-one-out"
         name += " on a rounded hinge" * (objective.loss is losses.rounded_hinge)
         name += "" if curvature.exact else ", approximate curvature"

@@ -8,9 +8,11 @@ import numpy as np
 from poisonguard.influence import losses
 from poisonguard.influence.linear.corrections import Drift, Rescaling
 from poisonguard.influence.linear.hessian import Curvature
+from poisonguard.influence.linear.inverse_hessian import NARROW
 from poisonguard.influence.linear.problem import minimise
 from poisonguard.influence.matrices import forward
-from poisonguard.influence.probing import TOP_ROWS, blocks, top
+from poisonguard.influence.probing import QUICKER, TOP_ROWS, top
+from poisonguard.utils.blocks import blocks
 
 SOLVE_CELLS = 2**18  # Rows solved in full, times all raw scores: about 20 ms.
 LONG_STEP = 0.25  # Below this move in its own raw score, a row's Newton step errs by about 1%.
@@ -31,6 +33,7 @@ class FullSolves:
     curvature: Curvature
     drifts: list[Drift]
     regression: bool
+    quick: bool
 
     @cached_property
     def drifting(self) -> np.ndarray:
@@ -63,7 +66,7 @@ class FullSolves:
         if not len(rows):
             return Solved(rows, steps[0])
         tolerance = EXACTLY if problem.objective.quadratic else CLOSELY
-        if not curvature.exact:
+        if not curvature.exact or (self.quick and start.shape[1] > NARROW):
             tolerance = ROUGHLY
             if not self.regression:  # A target's size could swamp its residual in float32.
                 problem, start = problem.single(), start.astype(np.float32)
@@ -80,7 +83,8 @@ class FullSolves:
 
     def _doubtful(self) -> np.ndarray:
         gradient = self.curvature.derivatives.gradient
-        most = SOLVE_CELLS // (len(gradient) * max(self.curvature.Z.shape))
+        cells = SOLVE_CELLS // (QUICKER if self.quick else 1)
+        most = cells // (len(gradient) * max(self.curvature.Z.shape))
         if most >= gradient.shape[1]:
             return np.flatnonzero(gradient.any(axis=0) | self.drifting)
         size = np.abs((self._own * gradient).sum(axis=0))

@@ -21,8 +21,9 @@ from poisonguard.influence.linear.inverse_hessian import (
 from poisonguard.influence.linear.low_rank import LowRank
 from poisonguard.influence.linear.problem import Problem
 from poisonguard.influence.losses import Derivatives
-from poisonguard.influence.matrices import column_squares, dense, forward, over, row_squares, slices
-from poisonguard.influence.probing import ByRow, blocks, top
+from poisonguard.influence.matrices import column_squares, dense, forward, over, row_squares
+from poisonguard.influence.probing import ByRow, top
+from poisonguard.utils.blocks import blocks, slices
 
 LARGEST = 2048  # Rows of the largest matrix that is factored: about a quarter of a second.
 LARGEST_EXACT = 6000  # The same where scores are otherwise exact: about five seconds.

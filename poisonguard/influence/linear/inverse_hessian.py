@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from poisonguard.influence.matrices import dense, gram, slices
+from poisonguard.influence.matrices import dense, gram
+from poisonguard.utils.blocks import slices
 
 NULL = 1e-13  # Of a curvature with unit diagonal, eigenvalues below this share are rounding.
 NARROW = 512  # Up to this many columns, factoring the curvature takes no time to speak of.

@@ -9,10 +9,12 @@ from scipy import sparse
 
 from poisonguard.influence.engine import Changes
 from poisonguard.influence.linear.hessian import Curvature
+from poisonguard.influence.linear.inverse_hessian import NARROW
 from poisonguard.influence.linear.problem import DENSE_SHARE
 from poisonguard.influence.matrices import backward, column_squares, forward, over, row_squares
-from poisonguard.influence.probing import TOP_PROBES, blocks, shown, weighted_sample
+from poisonguard.influence.probing import TOP_PROBES, shown, weighted_sample
 from poisonguard.influence.sampling import AGREEMENT, CHECKED_ROWS, Check, spaced
+from poisonguard.utils.blocks import blocks
 
 if TYPE_CHECKING:
     from poisonguard.influence.linear.engine import Newton
@@ -69,7 +71,8 @@ class Probes:
         curvature, outputs = self.engine.curvature, len(self.engine.theta)
         corrected = self.own and curvature.knows_squares
         fewest = CORRECTED_PROBES if corrected else PLAIN_PROBES // min(outputs, 2)
-        count = max(fewest, PAIRS // (len(self.rows) * outputs))
+        wide = 1 if sparse.issparse(self.Z) else -(-self.Z.shape[1] // NARROW)
+        count = max(fewest, PAIRS // (len(self.rows) * outputs * wide))
         if count >= self.Z.shape[0]:
             return self.sampled(count, curvature)[0], count
         # Where preparing the probes is most of the work, all rows may as well be tried.

@@ -11,8 +11,9 @@ from poisonguard.influence.linear.inverse_hessian import ByColumns
 from poisonguard.influence.linear.probes import FULL_CELLS, Probes, linearised
 from poisonguard.influence.losses import rounded_hinge
 from poisonguard.influence.matrices import over
-from poisonguard.influence.probing import FEWEST_PROBES, TOP_ROWS, blocks, top
+from poisonguard.influence.probing import FEWEST_PROBES, QUICKER, TOP_ROWS, top
 from poisonguard.influence.sampling import Check
+from poisonguard.utils.blocks import blocks
 
 if TYPE_CHECKING:
     from poisonguard.influence.linear.engine import Newton
@@ -28,13 +29,14 @@ def linear_scores(engine: "Newton", Z: Any) -> np.ndarray:
     if engine.curvature.one_step and len(rows) * size <= EXACT_PAIRS:
         return _all_pairs(engine, Z)
     probes = Probes(engine, Z)
-    if len(rows) * size <= FULL_CELLS:
+    cells = FULL_CELLS // (QUICKER if engine.fit.quick else 1)
+    if len(rows) * size <= cells:
         return probes.closely(rows, engine.changes_at(probes.many))
     scores, count = probes.all_rows()
     if not engine.curvature.exact:
         return _corrected(probes, scores, count)
     solved = engine.solves.including(top(scores, TOP_ROWS))
-    rows = np.union1d(top(scores, max(TOP_ROWS, FULL_CELLS // 4 // size)), solved.rows)
+    rows = np.union1d(top(scores, max(TOP_ROWS, cells // 4 // size)), solved.rows)
     scores[rows] = probes.closely(rows, engine.changes_at(probes.many, solved))
     return scores
 

@@ -16,7 +16,8 @@ from poisonguard.influence.engine import Fit
 from poisonguard.influence.estimates import draw_probes
 from poisonguard.influence.losses import Derivatives
 from poisonguard.influence.neural.base import Array, Block, Layout, Network
-from poisonguard.influence.probing import blocks, shown
+from poisonguard.influence.probing import shown
+from poisonguard.utils.blocks import blocks
 
 DENSE_WORK = 3e10  # Rows × outputs × dense directions², about a quarter of a second's work.
 DENSE_DIRECTIONS = (256, 1024)  # Against retraining, 200 did nearly as well as 800.

@@ -25,14 +25,8 @@ from poisonguard.influence.neural.ekfac import (
     row_width,
 )
 from poisonguard.influence.neural.solves import solved_weights
-from poisonguard.influence.probing import (
-    FEWEST_PROBES,
-    TOP_ROWS,
-    blocks,
-    count_probes,
-    shown,
-    top,
-)
+from poisonguard.influence.probing import FEWEST_PROBES, TOP_ROWS, count_probes, shown, top
+from poisonguard.utils.blocks import blocks
 
 EXACT_WORK = 2**33  # Points × rows × outputs × weights that take about a fifth of a second.
 TOP_PROBES = 2048  # Drawn by importance, these put a mean within about 2%.

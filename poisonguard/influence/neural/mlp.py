@@ -25,7 +25,7 @@ from poisonguard.influence.neural.base import (
     Layout,
 )
 from poisonguard.influence.neural.engine import network_engine
-from poisonguard.influence.probing import blocks
+from poisonguard.utils.blocks import blocks
 
 Function = Callable[[np.ndarray], np.ndarray]
 

@@ -18,7 +18,7 @@ from torch.func import functional_call, grad, jacrev, vmap
 
 from poisonguard.data.containers import n_rows, take
 from poisonguard.influence.neural.base import Block, Kinks, Layout
-from poisonguard.influence.probing import blocks
+from poisonguard.utils.blocks import blocks
 
 # Weights are followed from the last backwards, and those past either limit are held fixed.
 MOST_WEIGHTS = 2**21  # Every row's step takes this many numbers.

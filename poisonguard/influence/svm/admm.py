@@ -8,7 +8,7 @@ ones only mend the few that enter or leave it.
 import numpy as np
 from scipy import linalg
 
-from poisonguard.influence.matrices import slices
+from poisonguard.utils.blocks import slices
 
 ROUNDING = 1e-12  # Of its trace: how far below zero rounding can take an eigenvalue of K.
 RELAXATION = 1.7  # Boyd et al. advise 1.5 to 1.8.

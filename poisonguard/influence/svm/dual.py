@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from poisonguard.influence.matrices import dense, gram, slices
+from poisonguard.influence.matrices import dense, gram
 from poisonguard.influence.svm.admm import Splitting, convex, lengths
+from poisonguard.utils.blocks import slices
 
 FEW = 256  # So few rows can all take part, at no cost to speak of.
 MOST_NEAR = 16_000  # Rows near the margin: their kernel matrix then takes 2 GB.

@@ -12,11 +12,11 @@ import numpy as np
 from scipy import stats
 
 from poisonguard.influence.engine import Fit
-from poisonguard.influence.matrices import slices
-from poisonguard.influence.probing import FEWEST_PROBES, TOP_ROWS, blocks, sample, shown, top
+from poisonguard.influence.probing import FEWEST_PROBES, TOP_ROWS, sample, shown, top
 from poisonguard.influence.svm.admm import lengths
 from poisonguard.influence.svm.dual import FEW, Dual
 from poisonguard.influence.svm.intercepts import intercept_changes
+from poisonguard.utils.blocks import blocks, slices
 
 # Shares of a row's change that may be left unsettled. How far scores then err varies by kernel.
 TOLERANCES = tuple(0.2 / 2**halvings for halvings in range(9))

@@ -8,10 +8,11 @@ import numpy as np
 
 from poisonguard.influence.engine import Changes, Engine, Fit, Method
 from poisonguard.influence.estimates import CHECKED_ROWS, corrected_bound, draw_probes, predicts
-from poisonguard.influence.probing import TOP_ROWS, ByRow, blocks, by_row_at_first, shown, top
+from poisonguard.influence.probing import TOP_ROWS, ByRow, by_row_at_first, shown, top
 from poisonguard.influence.trees.booster import Booster
 from poisonguard.influence.trees.leaf_refit import Chain, replay
 from poisonguard.influence.trees.readers import read
+from poisonguard.utils.blocks import blocks
 
 EXACT_WORK = 2**27  # Points × rows × trees that take about a tenth of a second.
 PROBES = 96  # Twice as many raise the rank correlation with the full mean by less than 0.01.

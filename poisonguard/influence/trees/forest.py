@@ -20,7 +20,8 @@ from poisonguard.data.containers import n_rows
 from poisonguard.influence.engine import Changes, Engine, Fit, Method
 from poisonguard.influence.estimates import corrected_bound
 from poisonguard.influence.matrices import over
-from poisonguard.influence.probing import blocks, shown
+from poisonguard.influence.probing import shown
+from poisonguard.utils.blocks import blocks
 from poisonguard.utils.progress import track
 
 TREES = (

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from poisonguard.influence.probing import blocks
 from poisonguard.influence.trees.booster import SOFTMAX, Booster
+from poisonguard.utils.blocks import blocks
 
 # Squared relative errors allowed between a tree's leaf values and those rebuilt from the rows.
 MISFIT = 1e-4  # Gradients in float32 leave 1e-10, and a wrong weight or penalty leaves over 1e-3.

@@ -13,7 +13,6 @@ from sklearn.utils.class_weight import compute_sample_weight
 from poisonguard.data.containers import n_rows, take
 from poisonguard.estimators.structure import library
 from poisonguard.influence.engine import Fit
-from poisonguard.influence.probing import blocks
 from poisonguard.influence.trees.booster import (
     EXPONENTIAL,
     LOGISTIC,
@@ -26,6 +25,7 @@ from poisonguard.influence.trees.booster import (
     offsets,
     tweedie,
 )
+from poisonguard.utils.blocks import blocks
 
 # Each library's names for the losses whose leaves are Newton steps. Medians and quantiles are not.
 LOSSES = {
