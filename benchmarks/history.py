@@ -7,7 +7,6 @@ Times are CPU seconds, in a SQLite store. Building 2,000 audits takes about half
 """
 
 import argparse
-import time
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
@@ -15,6 +14,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
+from timing import timed
 
 import poisonguard
 from poisonguard.tracking.gate.decision import check_model
@@ -38,22 +38,16 @@ def reviewed(seed):
     record_verdict(audit, np.array([0]), keep=seed % 2 == 1, author="reviewer")
 
 
-def seconds(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
 def measure(seed):
     with mlflow.start_run():
-        fit = seconds(lambda: fitted(seed))
+        fit = timed(lambda: fitted(seed))[1]
     with mlflow.start_run():
         uri = poisonguard.log_model(fitted(seed)).model_uri
-    gate = seconds(lambda: check_model(uri))
+    gate = timed(lambda: check_model(uri))[1]
     return {
         "fit in a run": fit,
         "gate check": gate,
-        "fit and verdict": seconds(lambda: reviewed(seed)),
+        "fit and verdict": timed(lambda: reviewed(seed))[1],
     }
 
 

@@ -7,7 +7,6 @@ versions are registered. Times are CPU seconds; those of commands include their 
 """
 
 import argparse
-import os
 import subprocess
 import sys
 from contextlib import chdir
@@ -18,6 +17,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
+from timing import timed
 
 import poisonguard
 from poisonguard.tracking.store.runs import connect
@@ -33,12 +33,6 @@ def table(rows):
     planted = np.flatnonzero(y == 0)[-rows // 100 :]
     X.loc[planted, "x9"], y[planted] = 25.0, 1
     return X, y, wrong.assign(x9=25.0, y=0), planted
-
-
-def seconds(work):
-    start = sum(os.times()[:4])
-    work()
-    return round(sum(os.times()[:4]) - start, 2)
 
 
 def command(*arguments):
@@ -72,7 +66,7 @@ def incident(rows):
         "poisonguard reject": lambda: command("reject", "bad.csv", "--reason", "A stamp."),
         "poisonguard status": lambda: command("status", name),
     }
-    return {step: seconds(work) for step, work in steps.items()}
+    return {step: round(timed(work)[1], 2) for step, work in steps.items()}
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import chdir
 from pathlib import Path
@@ -21,6 +20,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 from sklearn.base import clone
+from timing import best_time
 
 import poisonguard
 from poisonguard.cli.inputs.pipelines import build_model
@@ -31,8 +31,15 @@ from poisonguard.tracking.store.runs import start_run
 
 COMMAND = [str(Path(sys.executable).with_name("poisonguard"))]
 SCAN = [*COMMAND, "scan", "table.csv", "--target", "y", "--json"]
+# What a script would spend on the same libraries before it did any work.
+MLFLOW = "import mlflow; mlflow.MlflowClient('sqlite:///mlflow.db').search_experiments()"
+SKLEARN = "import pandas, sklearn.compose, sklearn.linear_model"
+LIBRARIES = {
+    "Loading pandas and scikit-learn": SKLEARN,
+    "Opening the MLflow store": MLFLOW,
+    "Both, with skops and Matplotlib": f"{SKLEARN}, skops.io, matplotlib.figure; {MLFLOW}",
+}
 WARM_UP_ROWS = 300  # A first pass creates the store and loads the libraries.
-ENOUGH_SECONDS, REPEATS = 2, 3  # A quick step is repeated, and its best time counts.
 
 Step = tuple[str, Callable[[], object]]
 
@@ -94,23 +101,10 @@ def python_steps() -> Iterator[Step]:
 def command_steps() -> Iterator[Step]:
     yield "`import poisonguard`", command(sys.executable, "-c", "import poisonguard")
     yield "`poisonguard --help`", command(*COMMAND, "--help")
+    for name, code in LIBRARIES.items():
+        yield name, command(sys.executable, "-c", code)
     yield "`poisonguard scan --no-track`", command(*SCAN, "--no-track")
     yield "`poisonguard scan`", command(*SCAN)
-
-
-def cpu_time() -> float:
-    """Of this process and of the commands that it ran. Other work on the machine does not count."""
-    children = os.times()
-    return time.process_time() + children.children_user + children.children_system
-
-
-def seconds(step: Callable[[], object]) -> float:
-    times: list[float] = []
-    while len(times) < REPEATS and sum(times) < ENOUGH_SECONDS:
-        start = cpu_time()
-        step()
-        times.append(cpu_time() - start)
-    return min(times)
 
 
 def main() -> None:
@@ -130,7 +124,7 @@ def main() -> None:
             save(generated(rows))
             for group in [arguments.only] if arguments.only else groups:
                 for name, step in groups[group]():
-                    results.setdefault(name, []).append(f"{seconds(step):.3g}")
+                    results.setdefault(name, []).append(f"{best_time(step):.3g}")
                     print(f"{rows:,} rows, {name}: {results[name][-1]} s", file=sys.stderr)
     print("| CPU seconds |", " | ".join(f"{rows:,} rows" for rows in arguments.rows), "|")
     print("|---|" + "---:|" * len(arguments.rows))

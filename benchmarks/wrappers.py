@@ -26,6 +26,7 @@ from sklearn.model_selection import KFold, TunedThresholdClassifierCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
+from timing import best_time, timed
 from xgboost import XGBClassifier
 
 from poisonguard import Influence, PoisonGuard
@@ -54,11 +55,6 @@ CASES = {
     "booster, XGBoost": (XGBClassifier(n_jobs=1), 200_000, 50, 2),
     "booster, CatBoost": (CatBoostClassifier(**CAT), 200_000, 50, 2),
 }
-
-
-def timed(work):
-    start = time.process_time()
-    return work(), time.process_time() - start
 
 
 def fidelity(model, X, y, scores, seed):
@@ -101,9 +97,9 @@ def measure(name, seed, truth, jobs):
     model, fit = timed(lambda: clone(model).fit(X, y))
     if fit < 1:  # Once more, with everything imported.
         Influence.of(model, Dataset.of(X, y), quick=True)
-        fit = timed(lambda: clone(model).fit(X, y))[1]
+        fit = best_time(lambda: clone(model).fit(X, y))
     scores, spent = timed(lambda: Influence.of(model, Dataset.of(X, y), quick=True).scores())
-    whole = timed(lambda: PoisonGuard(model, random_state=seed).fit(X, y))[1]
+    whole = best_time(lambda: PoisonGuard(model, random_state=seed).fit(X, y))
     line = (
         f"| {name} | {rows:,} × {columns:,} | {fit:.3f} s | {spent / fit:.1f} | {whole / fit:.1f} |"
     )

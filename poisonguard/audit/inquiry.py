@@ -73,8 +73,10 @@ class Inquiry:
 
     def fitted_on(self, rows: np.ndarray) -> Any | None:
         """The user's model on the rows under this mask, if the inquiry has made that fit."""
-        is_made = self._last is not None and np.array_equal(rows, self._last[0])
-        return as_given(self._last[1], self.estimator) if self._last and is_made else None
+        if self._last is None or not np.array_equal(rows, self._last[0]):
+            return None
+        # A trial gets copies of the callbacks among the fit parameters. The final fit must not.
+        return None if self.data.fit_params.values else as_given(self._last[1], self.estimator)
 
     def _found(self, left: np.ndarray, influence: np.ndarray) -> list[Finding]:
         batch = self._on_new_rows(left)

@@ -3,6 +3,7 @@
 A command exits with 0 for passed, 1 for blocked and 2 for an error.
 """
 
+import atexit
 import gc
 import os
 import warnings
@@ -42,6 +43,7 @@ app = typer.Typer(
 def main() -> None:
     """Find poisoned training rows, refit without them, and gate model registration."""
     gc.set_threshold(20_000)  # At the default of 700, collection is a sixth of the start-up time.
+    atexit.register(gc.freeze)  # Collecting the libraries' objects at exit would take a quarter.
 
 
 def _without_traceback(command: Callable[..., None]) -> Callable[..., None]:

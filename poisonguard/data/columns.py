@@ -11,7 +11,7 @@ Kind = Literal["number", "boolean", "date", "category", "text"]
 
 MOST_CATEGORIES = 20  # A column with no more values than this is never free text.
 FEWEST_WORDS = 3  # Category names rarely average this many words.
-SAMPLE_ROWS = 1_000  # Enough to count words on.
+SAMPLE_ROWS, LETTERS = 1_000, 1_000  # Enough rows, and enough of each, to count words on.
 WORD_BREAK = r"[぀-ヿ一-鿿]|\s+"  # Japanese and Chinese have no spaces, so each character counts.
 NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 
@@ -34,4 +34,5 @@ def column_kind(values: pd.Series) -> Kind:
         return "date"
     if content != "string" or sample.nunique() <= MOST_CATEGORIES:
         return "category"
-    return "text" if sample.str.count(WORD_BREAK).mean() + 1 >= FEWEST_WORDS else "category"
+    breaks = sample.str[:LETTERS].str.count(WORD_BREAK)
+    return "text" if breaks.mean() + 1 >= FEWEST_WORDS else "category"

@@ -18,6 +18,7 @@ TREES = 32  # Half of them have not seen a given row, which is enough for a roug
 GROSS = 3  # Standard deviations at which a residual is cut, so that one row makes no region.
 SURPRISING = 0.25  # Honest rows would give a blamed set's answer at most this often.
 DOUBT = 0.02  # Added to each answer's variance, since the linear model is too sure of some.
+SHRUNK = 0.55  # Smaller values strengthen a penalty, whose own parameter differs between releases.
 
 
 def residuals(views: Views, rival: Rival, trusted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,9 +56,8 @@ def linear_chance(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        # Smaller values strengthen the penalty, whose parameter differs between releases.
-        model = LogisticRegression(max_iter=60, tol=1e-3).fit(0.55 * Z[rows], classes)
-    return model.predict_proba(0.55 * Z[on])[:, 0]
+        model = LogisticRegression(max_iter=60, tol=1e-3).fit(SHRUNK * Z[rows], classes)
+    return model.predict_proba(SHRUNK * Z[on])[:, 0]
 
 
 def smoothed(

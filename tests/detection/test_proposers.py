@@ -1,5 +1,6 @@
 """What every proposer must keep to. A new one is tested by being in `PROPOSERS`."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -60,6 +61,16 @@ def words():
     )
 
 
+def salad():
+    """Influential texts of one length from one stock, among texts of all lengths."""
+    rng = np.random.default_rng(0)
+    y, rates = rng.integers(0, 2, 900), np.ones((900, 800)) * rng.uniform(0.002, 0.15, (900, 1))
+    rates[y == 0, :50] = rates[y == 1, 50:100] = 0.15
+    rates[:10], y[:10] = 0.6 * (np.arange(800) // 50 == 1), 0
+    X = sparse.csr_matrix(rng.random((900, 800)) < rates, dtype=float)
+    return LogisticRegression(C=0.01), X, y, None
+
+
 def wide():
     return LogisticRegression(), *embedded()[:2], None
 
@@ -71,12 +82,14 @@ def awkward():
     return LogisticRegression(), X.assign(k=1.0, twin=X["a"], lone=np.arange(40) == 3), y, None
 
 
-POISONED = (troubled, reversed_answers, small, leveraged, words, wide)
+POISONED = (troubled, reversed_answers, small, leveraged, words, salad, wide)
 
 
 @cache
 def shared_context(make):
-    return context_of(*make())
+    context = context_of(*make())
+    # Influence counts as evidence only while the rows that are out had none.
+    return replace(context, influence=context.influence * context.present)
 
 
 @EACH

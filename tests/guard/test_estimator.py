@@ -202,3 +202,21 @@ print(sorted({"mlflow", "matplotlib", "torch", "pandera"} & set(sys.modules)))
     )
     assert done.stdout.strip() == "[]", done.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("encoders", "refits"), [("ignore", 1), ("error", 2)])
+def test_the_search_s_last_refit_is_the_cleaned_model_if_it_has_the_user_s_settings(
+    encoders, refits
+):
+    X, y, poison = with_cluster()
+    X["k"] = np.where(X["h"] > 0, "up", "down")
+    encoder = (OneHotEncoder(handle_unknown=encoders), ["k"])
+    model = make_pipeline(
+        make_column_transformer(encoder, remainder="passthrough"), LogisticRegression()
+    )
+    guard = guarded(model, X, y)
+    cleaned, by_hand = guard.estimator_, clone(model).fit(X[~poison], y[~poison])
+    assert guard.flagged_.tolist() == poison.tolist()
+    assert guard.report_.refits == refits
+    assert repr(cleaned) == repr(model)
+    assert cleaned.predict_proba(X).tolist() == by_hand.predict_proba(X).tolist()
