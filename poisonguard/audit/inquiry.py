@@ -16,7 +16,7 @@ from poisonguard.data.dataset import Dataset
 from poisonguard.detection import above_threshold, find_poison
 from poisonguard.detection.limits import within_limits
 from poisonguard.errors import RefitError
-from poisonguard.estimators.fitting import as_given, refit, spare, tolerant
+from poisonguard.estimators.fitting import refit, spare, tolerant, trials_are_exact
 from poisonguard.estimators.predictions import distance, output_of, predictions
 from poisonguard.findings import Finding, Outcome, mask
 from poisonguard.utils.statistics import some
@@ -75,8 +75,7 @@ class Inquiry:
         """The user's model on the rows under this mask, if the inquiry has made that fit."""
         if self._last is None or not np.array_equal(rows, self._last[0]):
             return None
-        # A trial gets copies of the callbacks among the fit parameters. The final fit must not.
-        return None if self.data.fit_params.values else as_given(self._last[1], self.estimator)
+        return self._last[1] if trials_are_exact(self.estimator, self.data) else None
 
     def _found(self, left: np.ndarray, influence: np.ndarray) -> list[Finding]:
         batch = self._on_new_rows(left)

@@ -92,27 +92,21 @@ def seeded(estimator: Any, seed: int) -> Any:
     """A copy whose fits differ only by their rows: seeded, and never working on them in place."""
     listed_splits(estimator)
     copy = fresh(estimator)
-    changes = _for_trials(copy, seed)
-    return copy.set_params(**changes) if changes else copy
-
-
-def _for_trials(estimator: Any, seed: int | None) -> dict[str, Any]:
     changes: dict[str, Any] = {}
-    for path, value in estimator.get_params().items():
+    for path, value in copy.get_params().items():
         name = bare(path)
         if name == "random_state" and value is None:
             changes[path] = seed
         elif name in ("copy", "copy_X") and value is False:
             changes[path] = True
-    return changes
+    return copy.set_params(**changes) if changes else copy
 
 
-def as_given(trial: Any, estimator: Any) -> Any | None:
-    """A `tolerant` copy's fit as the user's own, if they differ only in seeds that were open."""
-    changes = _for_trials(estimator, None)
-    if any(changes.values()) or _strict_encoders(estimator) or boosters.held_by(estimator):
-        return None
-    return trial.set_params(**changes) if changes else trial
+def trials_are_exact(estimator: Any, data: Dataset) -> bool:
+    """Whether a `tolerant` trial fit of a `seeded` estimator is just what the user would get."""
+    return not (
+        data.fit_params.values or boosters.held_by(estimator) or _strict_encoders(estimator)
+    )
 
 
 def spare(X: Any, estimator: Any) -> Any:

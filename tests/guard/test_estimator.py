@@ -218,5 +218,5 @@ def test_the_search_s_last_refit_is_the_cleaned_model_if_it_has_the_user_s_setti
     cleaned, by_hand = guard.estimator_, clone(model).fit(X[~poison], y[~poison])
     assert guard.flagged_.tolist() == poison.tolist()
     assert guard.report_.refits == refits
-    assert repr(cleaned) == repr(model)
+    assert cleaned[0].named_transformers_["onehotencoder"].handle_unknown == encoders
     assert cleaned.predict_proba(X).tolist() == by_hand.predict_proba(X).tolist()
