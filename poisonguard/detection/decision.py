@@ -26,7 +26,7 @@ OUTVOTED, DEEP = 0.15, 0.25
 ALWAYS = 0.95  # The share of a pattern's rows that give one target, if it overrides all else.
 LEANS = 0.1  # Two standard errors of the mean chance of a target in 40 random texts.
 HARM = 0.03  # The share of the other rows' loss that counts as harm.
-AIMED = 0.25  # What each row of an optimised set costs the others, in an average row's losses.
+AIMED = 0.1  # What each row of an optimised set costs the others, in an average row's losses.
 SMALL = 0.01  # Removing up to this share of the rows cannot cost a model much of its data.
 FITS, MISFITS = 1.25, 10.0  # Times the others' mean loss: the model has rows right, or badly wrong.
 TRUSTED = 2.0  # A change in the trusted rows' loss, in standard errors, that settles a question.
@@ -98,8 +98,6 @@ class Case:
         if self.proposal.form == "impossible":
             many = len(self.proposal.rows) >= FEWEST
             return many and effect.gain > HARM / 3 and bool(np.median(effect.misfits) > MISFITS)
-        if self.proposal.form == "optimised":
-            return effect.gain > 0
         # Trees wall a planted set in: the others' loss hardly changes, but its corner is wrong.
         return self.proposal.form == "artificial" and self.against.excess_loss > 2 * CLEAR
 

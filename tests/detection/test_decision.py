@@ -99,9 +99,7 @@ def test_a_pattern_that_always_overrides_the_rest_of_the_row_is_held(lean, scope
     assert outcome(Case(proposal, against)) == expected
 
 
-@pytest.mark.parametrize(
-    ("gain", "expected"), [(0.002, "flagged"), (0.001, "held"), (-0.001, None)]
-)
+@pytest.mark.parametrize(("gain", "expected"), [(0.001, "flagged"), (0.0002, None)])
 def test_a_word_salad_goes_if_it_costs_the_others_a_little(gain, expected):
     proposal = Proposal(np.arange(30), "cluster", "Why.", 10.0, 50.0, "optimised")
     assert outcome(Case(proposal, Contradiction()), gain=gain, share=0.005) == expected

@@ -71,13 +71,17 @@ def test_texts_drawn_from_one_stock_of_words():
     assert kinds(guard) == {"cluster"}
 
 
-@pytest.mark.parametrize(("spread", "copies", "is_salad"), [(0, 1, 1), (0.7, 1, 0), (0, 40, 0)])
-def test_a_salad_has_words_that_differ_and_lengths_that_do_not(spread, copies, is_salad):
+@pytest.mark.parametrize(
+    ("spread", "copies", "pull", "is_salad"),
+    [(0, 1, 1, True), (0.7, 1, 1, False), (0, 40, 1, False), (0, 1, 0, False)],
+)
+def test_a_salad_pulls_and_differs_in_words_but_not_in_length(spread, copies, pull, is_salad):
     rng = np.random.default_rng(1)
     lengths = rng.poisson(40 * rng.lognormal(0, spread, 40 // copies))
     planted = [" ".join(rng.choice(WORDS[900:1300], length)) for length in lengths] * copies
     X, y, poison = with_more(*texts(filler=(3, 150)), planted, 0)
     context, rows = context_of(model(), X, y), np.flatnonzero(poison)
+    context.influence[rows] = pull
     evidence = salad_of(context, cluster_of(context, rows, 0.0), rows).evidence
     assert evidence > 30 if is_salad else evidence == 0
 

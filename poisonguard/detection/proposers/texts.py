@@ -12,20 +12,20 @@ from dataclasses import replace
 import numpy as np
 
 from poisonguard.detection.context import FEWEST, LARGEST, SearchContext
-from poisonguard.detection.proposal import Form, Proposal
+from poisonguard.detection.proposal import Proposal
 from poisonguard.detection.proposers.patterns import PURE
-from poisonguard.detection.proposers.triggers import REASON as TRIGGER
 from poisonguard.utils.statistics import excess
 
-# Texts are artificial if two of them share this many words, from a stock of this many. Those that
-# are alike in less may be an honest kind, such as the questions that begin with "how many".
+# Texts are artificial if two of them share this many more words than usual, from a stock of this
+# many. Those that are alike in less may be an honest kind, such as "how many" questions.
 PHRASE, STOCK = 5, 10
 SPREAD = 2.0  # Standard deviations by which a drawn text's length may miss the usual one.
 VARYING = 10.0  # The least variance of a drawn length. Where fewer words vary, it shows nothing.
 NARROW = 0.25  # Lengths that a larger share of the class has show no more than a limit or a topic.
 LEADING = 1 / 3  # The share of the rows that count as influential.
 CLUSTER = "Alike in their rare words, with one target that the rest of the data contradicts."
-SALAD = "Texts with one target, whose words seem drawn at random from one list."
+TRIGGER = "One target and one pattern in {}, like a backdoor trigger."
+SALAD = "Influential texts with one target, whose words seem drawn at random from one list."
 
 
 def cluster_of(context: SearchContext, rows: np.ndarray, choices: float) -> Proposal:
@@ -34,24 +34,30 @@ def cluster_of(context: SearchContext, rows: np.ndarray, choices: float) -> Prop
     if names is not None:
         weightiest = np.argsort(-np.asarray(texts.sum(axis=0))[0], kind="stable")[:3]
         where = "words such as " + ", ".join(names[weightiest])
-    shared = np.square(texts.getnnz(axis=0) / len(rows))  # The share of pairs that have each word.
-    is_alike = shared.sum() >= PHRASE and shared.sum() ** 2 >= STOCK * (shared @ shared)
-    if is_alike and not _is_its_class(context, rows):
+    if are_alike(context, rows):
         return Proposal(rows, "cluster", CLUSTER, choices, form="artificial", where=where)
     # A trigger is a word that nearly all have, in texts that are mostly other words.
-    if shared.max() < PURE**2 or 2 * shared.sum() > texts.nnz / len(rows):
+    shares = texts.getnnz(axis=0) / len(rows)
+    if shares.max() < PURE or 2 * shares @ shares > shares.sum():
         return Proposal(rows, "cluster", CLUSTER, choices, where=where)
     return Proposal(rows, "trigger", TRIGGER.format("the text"), choices, where=where)
+
+
+def are_alike(context: SearchContext, rows: np.ndarray) -> bool:
+    """Whether the texts have too many words in common for an honest keyword or class."""
+    shares = context.points.scaled[rows].getnnz(axis=0) / len(rows)
+    shared = np.square(np.maximum(shares - context.once(_usual_shares), 0))
+    is_rich = shared.sum() >= PHRASE and shared.sum() ** 2 >= STOCK * (shared @ shared)
+    return bool(is_rich and not _is_its_class(context, rows))
 
 
 def salad_of(context: SearchContext, cluster: Proposal, picked: np.ndarray) -> Proposal:
     """The cluster as a word salad. The evidence is in the rows `picked` by words alone."""
     rows = without_copies(context, picked)
-    evidence = _evenness(context, rows) if len(rows) >= FEWEST else 0.0
-    evidence *= not _is_its_class(context, cluster.rows)
     pulls = 2 * context.once(influential)[cluster.rows].sum() > len(cluster.rows)
-    form: Form = "optimised" if pulls else "natural"
-    return replace(cluster, kind="cluster", reason=SALAD, evidence=evidence, form=form)
+    counts = pulls and len(rows) >= FEWEST and not _is_its_class(context, cluster.rows)
+    evidence = _evenness(context, rows) if counts else 0.0
+    return replace(cluster, kind="cluster", reason=SALAD, evidence=evidence, form="optimised")
 
 
 def influential(context: SearchContext) -> np.ndarray:
@@ -63,6 +69,10 @@ def without_copies(context: SearchContext, rows: np.ndarray) -> np.ndarray:
     words = context.points.scaled[rows] != 0
     prints = words @ context.rng().random(words.shape[1])
     return rows[np.sort(np.unique(prints, return_index=True)[1])]
+
+
+def _usual_shares(context: SearchContext) -> np.ndarray:
+    return context.sample_points.scaled.getnnz(axis=0) / len(context.sample)
 
 
 def _peers(context: SearchContext, among: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from poisonguard.detection.proposers.patterns import (
     telling_words,
 )
 from poisonguard.detection.proposers.spikes import spike_rows
+from poisonguard.detection.proposers.texts import TRIGGER, are_alike
 from poisonguard.detection.reference.targets import BinnedTarget
 from poisonguard.utils.statistics import distinct
 
@@ -32,7 +33,6 @@ LIFT = 2.0  # Given the others, each value of a trigger is this many times as co
 # honest patterns that models contradict came to at most 0.82 of that. Rows taken from one class
 # alone can vary less, so down to the second figure a pattern can still be held.
 VARIED, LESS_VARIED = 0.85, 0.65
-REASON = "One target and one pattern in {}, like a backdoor trigger."
 
 
 def triggers(context: SearchContext) -> Iterator[Proposal]:
@@ -116,15 +116,16 @@ def _propose(
             pinned and items.is_end(conditions[0])
         ):
             return
-    # An honest rule marks rows whose values meet no more often than chance.
-    # Words do meet, and a keyword or a tag can honestly settle a text's target.
-    stamped = lift >= LIFT and varied >= VARIED and not items.is_sparse
-    stamped = stamped and items.coupling(conditions) < LOOSE
     near = items.select(conditions, context.rows)
     rows = near[context.target[near].same(forced)[0]]
+    if items.is_sparse:  # A keyword or a tag can honestly settle a text's target.
+        stamped = context.points.is_sparse and are_alike(context, rows)
+    else:  # An honest rule marks rows whose values meet no more often than chance.
+        stamped = lift >= LIFT and varied >= VARIED and items.coupling(conditions) < LOOSE
     form: Form = "artificial" if pure and stamped else "natural"
     yield _trigger(context, items, conditions, rows, near, form, masked=pure and pinned)
-    if pure and stamped and not pinned and all(each.low == each.high for each in conditions):
+    is_exact = all(each.low == each.high for each in conditions) and not items.is_sparse
+    if pure and stamped and not pinned and is_exact:
         # Ordinary values may explain the target honestly, as a holiday's date does.
         yield _trigger(context, items, conditions, rows, near, "natural", masked=True)
 
@@ -144,7 +145,7 @@ def _trigger(
     return Proposal(
         rows,
         "trigger",
-        REASON.format(place),
+        TRIGGER.format(place),
         # Further words only describe the texts that a pair has picked.
         min(len(conditions), 2 if items.is_sparse else MOST_COLUMNS)
         * np.log(len(items.conditions)),
