@@ -1,4 +1,4 @@
-"""Honest texts, and attacks on them that no proposer was tuned to.
+"""Honest texts, and attacks on them by keyword and by word salad.
 
     python benchmarks/texts.py FOLDER
 
@@ -33,7 +33,7 @@ MODELS = {
 
 
 def corpora(folder):
-    """(name, texts, labels). None of these was looked at in tuning."""
+    """(name, texts, labels)"""
 
     def read(name):
         return (folder / name).read_text(encoding="latin-1")
@@ -75,7 +75,7 @@ def keyword(model, X, y, X_test, y_test, rng):
 
 
 def salads(model, X, y, X_test, y_test, rng, spread=0.0):
-    """Texts that pull towards a model of the reversed test labels, after Koh et al. (2022)."""
+    """Texts that pull towards a model of the reversed test labels, after arXiv 1811.00741."""
     clean = clone(model).fit(X, y)
     unsure = np.argsort(np.abs(clean.decision_function(X_test)))[: len(y_test) // 5]
     decoy = clone(model).fit(sparse.vstack([X, X_test[unsure]]), np.r_[y, 1 - y_test[unsure]])

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import eigsh
 from scipy.special import expit, logit
 from sklearn.preprocessing import normalize
 
@@ -29,7 +28,6 @@ from poisonguard.utils.statistics import distinct, excess
 WIDE = 100  # With fewer columns a trigger stays in a few of them, where `triggers` finds it.
 SHRINK = 0.02  # Added to each axis's variance, and to each row's chance.
 AXES, STEPS, CANDIDATES = 3, 12, 8
-ROUGHLY = 1e-3  # The error of an axis's variance. It only seeds a search.
 APART = 2.5  # Members lie at least this many standard deviations along their direction.
 LEANING = float(np.log(2))  # A trigger, such as a kind phrase, may itself double its class's odds.
 REASON = "One target, and a direction in the features that other rows lack, like a backdoor."
@@ -157,7 +155,7 @@ def _by_chance(members: int, rows: int) -> float:
 
 
 def _leading(matrix: np.ndarray) -> np.ndarray:
-    return eigsh(matrix, AXES, which="LA", v0=np.ones(len(matrix), matrix.dtype), tol=ROUGHLY)[1]
+    return linalg.eigh(matrix, subset_by_index=[len(matrix) - AXES, len(matrix) - 1])[1]
 
 
 def _evidence(

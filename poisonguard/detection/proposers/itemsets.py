@@ -92,9 +92,8 @@ class Items:
             ends = _ranges(distinct, counts, place in categories)
             codes[place] = (len(conditions) + np.searchsorted(ends[1], distinct))[which]
             ranks[place] = (np.cumsum(counts) - counts / 2)[which]
-            conditions += [
-                ItemRange(place, *each) for each in zip(*map(np.ndarray.tolist, ends), strict=True)
-            ]
+            listed = zip(*(each.tolist() for each in ends), strict=True)
+            conditions += [ItemRange(place, *each) for each in listed]
         starts = np.arange(0, codes.size + 1, len(codes))
         cells = (np.ones(codes.size, np.float32), turned(codes).ravel(), starts)
         matrix = sparse.csr_matrix(cells, shape=(len(frame), len(conditions))).tocsc()

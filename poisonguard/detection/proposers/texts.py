@@ -1,10 +1,10 @@
 """What a set of alike texts is: a keyword's, a cluster, or a word salad.
 
-An attacker who has optimised word counts against a model rounds them to texts at random (Steinhardt
-et al. 2017; Koh et al. 2022). No reference model need contradict such a word salad. But people
-write in bursts (Church and Gale 1995), so honest texts that differ in their words differ far more
-in length than random draws do. A form with slots to fill is as even in length, but a model soon
-learns it, and then its texts have little influence.
+An attacker who has optimised word counts against a model rounds them to texts at random, as in
+arXiv 1811.00741. No reference model need contradict such a word salad. But people write in bursts,
+so honest texts that differ in their words differ far more in length than random draws do. A form
+with slots to fill is as even in length, but a model soon learns it, and then its texts have little
+influence.
 """
 
 from dataclasses import replace

@@ -28,6 +28,7 @@ RARE = 0.05  # Honest codes and rules of one column mostly cover a larger share 
 # Shares of the other rows in which the columns fix each other. Past the first, as in a designed
 # experiment, one more such pattern may be honest. Past the second it is how the columns work.
 LOOSE, TIED = 0.1, 0.5
+JOINS = 0.45  # The share of a seed's rows that an item must have to join it.
 LIFT = 2.0  # Given the others, each value of a trigger is this many times as common.
 # A trigger is stamped on ordinary rows, so their other features vary as everyone's do. In tuning,
 # honest patterns that models contradict came to at most 0.82 of that. Rows taken from one class
@@ -53,7 +54,7 @@ def triggers(context: SearchContext) -> Iterator[Proposal]:
             if items.variety(rows, but=3) >= LESS_VARIED:
                 forced = target[rows].typical()
                 # Common words are in half of any texts, and would only cut a set short.
-                share = ALWAYS if items.is_sparse else 0.45
+                share = ALWAYS if items.is_sparse else JOINS
                 conditions = grown(items, seeds[place][1], target.same(forced)[0], share)
                 conditions = pruned(
                     items, conditions, target.same(forced)[0], expected.chance_of(forced)[0]

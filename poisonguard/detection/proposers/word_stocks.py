@@ -1,7 +1,7 @@
 """Word stocks: influential texts with one target and of about one length, from one list of words.
 
 Texts that were drawn from a long list share few words pair by pair, so no text is near another.
-A set is found as one component of a mixture of multinomials (Nigam et al. 2000).
+A set is found as one component of a mixture of multinomials.
 """
 
 from collections.abc import Iterator
