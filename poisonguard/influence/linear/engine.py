@@ -25,7 +25,7 @@ STEP_CELLS = 2**22  # Numbers in one block of Newton steps.
 
 def build(fit: Fit) -> Engine | None:
     objective = objective_of(fit)
-    found = None if objective is None else optimum(*set_out(fit, objective))
+    found = None if objective is None else optimum(*set_out(fit, objective), fit.quick)
     return None if found is None else Newton(fit, *found)
 
 

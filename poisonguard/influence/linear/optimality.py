@@ -4,6 +4,7 @@ import numpy as np
 
 from poisonguard.influence import losses
 from poisonguard.influence.linear.hessian import Curvature, curvature_at
+from poisonguard.influence.linear.inverse_hessian import NARROW
 from poisonguard.influence.linear.problem import Problem, minimise
 from poisonguard.influence.matrices import forward
 
@@ -14,7 +15,7 @@ STOPPED = 3e-4  # Of the gradient: scikit-learn's solvers stop at 1e-4 by defaul
 STILL = 0.01  # A move in raw scores that changes the curvature by about 1%.
 
 
-def optimum(problem: Problem, fitted: np.ndarray) -> tuple[Curvature, str] | None:
+def optimum(problem: Problem, fitted: np.ndarray, quick: bool) -> tuple[Curvature, str] | None:
     """The curvature at the minimum, and a note on the fit. None if the fit is not at the minimum.
 
     A default fit can lie further from the minimum than one row moves it, so it is polished first.
@@ -38,7 +39,8 @@ def optimum(problem: Problem, fitted: np.ndarray) -> tuple[Curvature, str] | Non
     if not (gap <= allowed or _stopped_by_its_own_rule(problem, fitted, before)):
         return None
     same_set = not problem.has_l1 or ((theta == 0) == (fitted == 0)).all()
-    still = STILL if curvature.exact else 10 * STILL
+    is_costly = quick and theta.shape[1] > NARROW  # An estimate need not factor it twice.
+    still = STILL if curvature.exact and not is_costly else 10 * STILL
     same_bend = np.abs(after.own - before.own).mean() <= still * before.own.mean()
     if same_set and same_bend:
         curvature.theta, curvature.derivatives = theta, after
