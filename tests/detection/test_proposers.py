@@ -68,7 +68,7 @@ def salad():
     rates[y == 0, :50] = rates[y == 1, 50:100] = 0.15
     rates[:10], y[:10] = 0.6 * (np.arange(800) // 50 == 1), 0
     X = sparse.csr_matrix(rng.random((900, 800)) < rates, dtype=float)
-    return LogisticRegression(C=0.01), X, y, None
+    return LogisticRegression(), X / 10, y, None  # Small values make the penalty strong.
 
 
 def wide():
