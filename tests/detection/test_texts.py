@@ -107,7 +107,7 @@ def enron(shared):
 @pytest.mark.parametrize("number", [17, 80])
 def test_texts_that_were_optimised_against_an_svm(enron, number):
     *case, poison = enron(number)
-    assert_found(guarded(*case), poison, recall=0.9, honest=0.001)
+    assert_found(guarded(*case), poison, honest=0)
 
 
 def test_influence_is_no_evidence_once_the_rows_that_caused_it_are_out(enron):
